@@ -2,8 +2,9 @@ package metrics
 
 import (
 	"context"
-	"sync"
 	"time"
+
+	"golang.org/x/sync/singleflight"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle"
 )
@@ -17,58 +18,44 @@ type snapshot struct {
 	circuits []jobthrottle.CircuitStatus
 }
 
-// reader takes snapshots, one at a time. It does so in a goroutine because a
-// Redis client ignores a context's deadline unless it is configured not to.
+// reader takes one snapshot at a time, which the scrapes that overlap it share.
 type reader struct {
-	admin *jobthrottle.Admin
-
-	mu      sync.Mutex
-	closed  bool
-	current *reading
-	running sync.WaitGroup
-}
-
-// reading is one attempt, which the scrapes that overlap it share.
-type reading struct {
-	ctx    context.Context // ends when the attempt does, or has taken too long
+	admin  *jobthrottle.Admin
+	open   context.Context // ends at close
 	cancel context.CancelFunc
-	result *snapshot // guarded by reader.mu
+	flight singleflight.Group
 }
 
-func newReader(admin *jobthrottle.Admin) *reader { return &reader{admin: admin} }
+func newReader(admin *jobthrottle.Admin) *reader {
+	open, cancel := context.WithCancel(context.Background())
+	return &reader{admin: admin, open: open, cancel: cancel}
+}
 
 // read returns nil if Redis fails or is too slow.
 func (r *reader) read() *snapshot {
-	attempt := r.join()
-	if attempt == nil {
-		return nil
+	select {
+	case result := <-r.join():
+		state, _ := result.Val.(*snapshot)
+		return state
+	case <-time.After(readTimeout):
+	case <-r.open.Done():
 	}
-	<-attempt.ctx.Done()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return attempt.result
+	return nil
 }
 
-func (r *reader) join() *reading {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.current == nil && !r.closed {
-		ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
-		attempt := &reading{ctx: ctx, cancel: cancel}
-		r.current = attempt
-		r.running.Go(func() {
-			defer cancel()
-			result := r.take(ctx)
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			attempt.result, r.current = result, nil
-		})
-	}
-	return r.current
+func (r *reader) join() <-chan singleflight.Result {
+	return r.flight.DoChan("", func() (any, error) { return r.take(), nil })
 }
 
 // take drops the error, which the Throttler logs if Redis is the cause.
-func (r *reader) take(ctx context.Context) *snapshot {
+func (r *reader) take() *snapshot {
+	// The user's Redis hooks run here, where a panic would end the process.
+	defer func() { _ = recover() }()
+	if r.open.Err() != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(r.open, readTimeout)
+	defer cancel()
 	limiters, err := r.admin.Limiters(ctx)
 	if err != nil {
 		return nil
@@ -80,12 +67,8 @@ func (r *reader) take(ctx context.Context) *snapshot {
 	return &snapshot{limiters, circuits}
 }
 
+// close waits for a read that is under way.
 func (r *reader) close() {
-	r.mu.Lock()
-	r.closed = true
-	if r.current != nil {
-		r.current.cancel()
-	}
-	r.mu.Unlock()
-	r.running.Wait()
+	r.cancel()
+	<-r.join()
 }
