@@ -11,7 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/redisproc"
+	"github.com/jobthrottle/asynqthrottle/internal/redisrun"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
 )
 
@@ -27,13 +27,13 @@ func NewServer(tb testing.TB) *Redis {
 	if _, err := exec.LookPath(program); err != nil && !required {
 		tb.Skip("throttletest: redis-server is not on PATH")
 	}
-	proc, err := redisproc.Start(redisproc.Config{Program: program, Dir: tb.TempDir()})
+	proc, err := redisrun.Start(program)
 	if err != nil {
 		tb.Fatalf("throttletest: starting Redis: %v", err)
 	}
 	s := &server{proc: proc, admin: redis.NewClient(&redis.Options{Addr: proc.Addr()})}
 	tb.Cleanup(func() {
-		if err := errors.Join(s.admin.Close(), proc.Kill()); err != nil {
+		if err := errors.Join(s.admin.Close(), proc.Close()); err != nil {
 			tb.Errorf("throttletest: stopping Redis: %v", err)
 		}
 	})
@@ -41,7 +41,7 @@ func NewServer(tb testing.TB) *Redis {
 }
 
 type server struct {
-	proc  *redisproc.Server
+	proc  *redisrun.Server
 	admin *redis.Client
 }
 

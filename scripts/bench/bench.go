@@ -14,8 +14,8 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/jobthrottle/asynqthrottle/internal/redisrun"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle"
-	"github.com/jobthrottle/asynqthrottle/scripts/internal/redisrun"
 )
 
 const (

@@ -6,7 +6,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/jobthrottle/asynqthrottle/scripts/internal/redisrun"
+	"github.com/jobthrottle/asynqthrottle/internal/proxy"
+	"github.com/jobthrottle/asynqthrottle/internal/redisrun"
 )
 
 // address says how to reach Redis.
@@ -31,7 +32,7 @@ type deployment struct {
 	close              func() error
 
 	server     *redisrun.Server
-	proxy      *proxy
+	proxy      *proxy.Proxy
 	replicated *redisrun.Replicated
 	cluster    *redisrun.Cluster
 }
@@ -52,11 +53,11 @@ func proxied(o options) (*deployment, error) {
 	if err != nil {
 		return nil, err
 	}
-	if d.proxy, err = startProxy(d.server.Addr(), o.seed); err != nil {
+	if d.proxy, err = proxy.Start(d.server.Addr(), o.seed); err != nil {
 		return nil, errors.Join(err, d.close())
 	}
-	d.forWorkers = address{Addrs: []string{d.proxy.addr()}}
-	d.close = func() error { return errors.Join(d.proxy.close(), d.server.Close()) }
+	d.forWorkers = address{Addrs: []string{d.proxy.Addr()}}
+	d.close = func() error { return errors.Join(d.proxy.Close(), d.server.Close()) }
 	return d, nil
 }
 
@@ -65,7 +66,7 @@ func replicated(o options) (*deployment, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := address{Addrs: addrs(r.Sentinels), Master: redisrun.MasterName}
+	a := address{Addrs: r.Addrs(), Master: redisrun.MasterName}
 	return &deployment{direct: a, forWorkers: a, masters: []*redisrun.Server{r.Master}, close: r.Close, replicated: r}, nil
 }
 
@@ -74,15 +75,8 @@ func clustered(o options) (*deployment, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := address{Addrs: addrs(c.Nodes), Cluster: true}
+	a := address{Addrs: c.Addrs(), Cluster: true}
 	return &deployment{direct: a, forWorkers: a, masters: c.Nodes, close: c.Close, cluster: c}, nil
-}
-
-func addrs(servers []*redisrun.Server) (list []string) {
-	for _, s := range servers {
-		list = append(list, s.Addr())
-	}
-	return list
 }
 
 // keys returns the keys of all masters that match a pattern.

@@ -10,7 +10,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/jobthrottle/asynqthrottle/scripts/internal/redisrun"
+	"github.com/jobthrottle/asynqthrottle/internal/proxy"
+	"github.com/jobthrottle/asynqthrottle/internal/redisrun"
 )
 
 // fault is injected again and again, about pause apart, for as long as the jobs
@@ -56,37 +57,37 @@ func flushScripts(ctx context.Context, t *trial) (int, error) {
 }
 
 // spell gives the proxy some weather for a while.
-func (t *trial) spell(ctx context.Context, w weather, d time.Duration) (int, error) {
-	t.proxy.set(w)
-	defer t.proxy.set(weather{})
+func (t *trial) spell(ctx context.Context, w proxy.Weather, d time.Duration) (int, error) {
+	t.proxy.Set(w)
+	defer t.proxy.Set(proxy.Weather{})
 	err := sleep(ctx, d)
-	return t.proxy.takeHarm(), err
+	return t.proxy.TakeHarm(), err
 }
 
 // cutConnections, one time in six, also keeps the workers away for a while.
 func cutConnections(ctx context.Context, t *trial) (int, error) {
-	t.proxy.cut()
+	t.proxy.Cut()
 	if t.rng.IntN(6) > 0 {
-		return t.proxy.takeHarm(), nil
+		return t.proxy.TakeHarm(), nil
 	}
 	defer t.ledger.outage(now())
-	return t.spell(ctx, weather{refuse: true}, t.between(200*time.Millisecond, 1500*time.Millisecond))
+	return t.spell(ctx, proxy.Weather{Refuse: true}, t.between(200*time.Millisecond, 1500*time.Millisecond))
 }
 
 func loseReplies(ctx context.Context, t *trial) (int, error) {
-	return t.spell(ctx, weather{lose: 0.03}, 500*time.Millisecond)
+	return t.spell(ctx, proxy.Weather{Lose: 0.03}, 500*time.Millisecond)
 }
 
 // slowReplies delays each reply, and then holds all of them for longer than the
 // library waits for one, and sometimes for longer than a lease.
 func slowReplies(ctx context.Context, t *trial) (int, error) {
-	n, err := t.spell(ctx, weather{delay: 100 * time.Millisecond}, time.Second)
+	n, err := t.spell(ctx, proxy.Weather{Jitter: 100 * time.Millisecond}, time.Second)
 	if err != nil {
 		return n, err
 	}
 	defer t.ledger.outage(now())
 	d := t.between(2200*time.Millisecond, lease+time.Second)
-	frozen, err := t.spell(ctx, weather{freeze: time.Now().Add(d)}, d)
+	frozen, err := t.spell(ctx, proxy.Weather{Freeze: time.Now().Add(d)}, d)
 	return n + frozen, err
 }
 

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/jobthrottle/asynqthrottle/scripts/internal/child"
+	"github.com/jobthrottle/asynqthrottle/internal/child"
 )
 
 // workerPatience is how long a worker may take to start or to stop.

@@ -79,5 +79,8 @@ func (r *Replicated) AwaitPromotion() error {
 	})
 }
 
+// Addrs returns the Sentinels' addresses.
+func (r *Replicated) Addrs() []string { return addrs(r.Sentinels) }
+
 // Close ends all five servers and removes their files.
 func (r *Replicated) Close() error { return closeAll(r.all) }

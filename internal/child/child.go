@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"runtime"
 )
 
 // Process is a child that was started.
@@ -18,14 +19,20 @@ type Process struct {
 // whatever cause; elsewhere the caller's [Process.Kill] has to.
 func Start(cmd *exec.Cmd) (*Process, error) {
 	dieWithParent(cmd)
-	if err := cmd.Start(); err != nil {
+	p, started := &Process{cmd: cmd, exited: make(chan struct{})}, make(chan error)
+	go func() {
+		// The kernel's "parent" is the thread, so no other goroutine may end this one.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := cmd.Start()
+		if started <- err; err == nil {
+			p.err = cmd.Wait()
+			close(p.exited)
+		}
+	}()
+	if err := <-started; err != nil {
 		return nil, err
 	}
-	p := &Process{cmd: cmd, exited: make(chan struct{})}
-	go func() {
-		p.err = cmd.Wait()
-		close(p.exited)
-	}()
 	return p, nil
 }
 

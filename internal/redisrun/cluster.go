@@ -108,5 +108,8 @@ func (c *Cluster) Migrate(ctx context.Context, key string, batch int, pause time
 	}
 }
 
+// Addrs returns the nodes' addresses.
+func (c *Cluster) Addrs() []string { return addrs(c.Nodes) }
+
 // Close ends the nodes and removes their files.
 func (c *Cluster) Close() error { return closeAll(c.Nodes) }

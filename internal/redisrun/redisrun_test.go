@@ -7,7 +7,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
-	"github.com/jobthrottle/asynqthrottle/scripts/internal/redisrun"
+	"github.com/jobthrottle/asynqthrottle/internal/redisrun"
 )
 
 func program(t *testing.T) string {

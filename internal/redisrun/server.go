@@ -17,7 +17,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/jobthrottle/asynqthrottle/scripts/internal/child"
+	"github.com/jobthrottle/asynqthrottle/internal/child"
 )
 
 const (
@@ -95,6 +95,7 @@ func (s *Server) Restart() (err error) {
 		return err
 	}
 	args := append([]string{s.path("redis.conf")}, s.args...)
+	//nolint:gosec // the caller chooses the program
 	cmd := exec.Command(s.program, append(args, "--bind", host, "--port", s.port, "--dir", s.dir, "--logfile", logPath)...)
 	var complaint bytes.Buffer
 	cmd.Stderr = &complaint
@@ -104,7 +105,7 @@ func (s *Server) Restart() (err error) {
 	}
 	s.proc = proc
 	return await(s.program+" to start", func(context.Context) (bool, error) {
-		log, err := os.ReadFile(logPath)
+		log, err := os.ReadFile(logPath) //nolint:gosec // it is in our own directory
 		select {
 		case <-proc.Exited():
 			return false, fmt.Errorf("it exited: %s%s", &complaint, log)
@@ -130,6 +131,13 @@ func (s *Server) Close() error {
 	return errors.Join(s.Kill(), os.RemoveAll(s.dir))
 }
 
+func addrs(servers []*Server) (list []string) {
+	for _, s := range servers {
+		list = append(list, s.Addr())
+	}
+	return list
+}
+
 func closeAll(servers []*Server) (err error) {
 	for _, s := range servers {
 		err = errors.Join(err, s.Close())
@@ -152,6 +160,6 @@ func await(what string, done func(context.Context) (bool, error)) error {
 		if ok {
 			return nil
 		}
-		time.Sleep(10 * time.Millisecond)
+		time.Sleep(2 * time.Millisecond)
 	}
 }
