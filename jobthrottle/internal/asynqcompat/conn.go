@@ -19,6 +19,8 @@ type Hooks struct {
 	Polled func(queue string, at time.Time)
 	// Abandoned is called for a delivery that ended with seats still unsettled.
 	Abandoned func(*Delivery)
+	// Halted, which may be nil, keeps the server from taking tasks while it is true.
+	Halted func() bool
 }
 
 // Conn is an asynq.RedisConnOpt. It gives asynq a private wrapper of a client,
@@ -29,6 +31,8 @@ type Conn struct {
 	served  []string
 	hooks   Hooks
 	tracker *tracker
+
+	unencodable recentIDs
 }
 
 // NewConn returns the connection for a server of the named queues.
@@ -102,14 +106,14 @@ func isKey(keys []string, i int, name string) bool {
 func (c *client) eval(ctx context.Context, run evalFunc, script string, keys []string, args []any) *redis.Cmd {
 	if queue, ok := queueOf(keys, 2, "active"); ok && isKey(keys, 0, "pending") && isKey(keys, 1, "paused") {
 		c.serving.Do(func() { c.stop = c.conn.hooks.Serving() })
-		var cmd *redis.Cmd
-		if script == dequeueSHA {
-			cmd = c.dequeuer.take(ctx, queue, keys, args)
-		} else {
-			cmd = run(ctx, script, keys, args...)
+		if halted := c.conn.hooks.Halted; halted != nil && halted() {
+			return redis.NewCmdResult(nil, redis.Nil)
 		}
-		c.dequeued(queue, cmd)
-		return cmd
+		if script != dequeueSHA {
+			return c.dequeued(queue, run(ctx, script, keys, args...), false)
+		}
+		cmd, again := c.dequeuer.take(ctx, queue, keys, args)
+		return c.dequeued(queue, cmd, again)
 	}
 	// Done, complete and requeue open with the active list and the leases; retry
 	// and archive have the task before them.
@@ -117,7 +121,7 @@ func (c *client) eval(ctx context.Context, run evalFunc, script string, keys []s
 		if queue, ok := queueOf(keys, first, "active"); ok && isKey(keys, first+1, "lease") && len(args) > 0 {
 			id, _ := args[0].(string)
 			if d := c.conn.Delivery(queue, id); d != nil {
-				return c.end(ctx, d, keys, args, func(args []any) *redis.Cmd { return run(ctx, script, keys, args...) })
+				return c.end(d, keys, args, func(args []any) *redis.Cmd { return run(ctx, script, keys, args...) })
 			}
 		}
 	}
@@ -131,40 +135,46 @@ func noScript(err error) bool {
 	return errors.Is(err, redis.ErrNoScript) || redis.HasErrorPrefix(err, "NOSCRIPT")
 }
 
-func (c *client) dequeued(queue string, cmd *redis.Cmd) {
+// dequeued begins a delivery, and returns the reply that asynq is to see.
+func (c *client) dequeued(queue string, cmd *redis.Cmd, again bool) *redis.Cmd {
 	if err := cmd.Err(); err != nil && !errors.Is(err, redis.Nil) {
 		if !noScript(err) {
 			time.Sleep(25 * time.Millisecond) // asynq would ask again without a pause
 		}
-		return
+		return cmd
 	}
 	now := time.Now()
 	c.conn.hooks.Polled(queue, now)
-	encoded, _ := cmd.Val().(string)
-	m, ok := readMessage([]byte(encoded))
-	if !ok {
-		return
+	text, _ := cmd.Val().(string)
+	encoded := []byte(text)
+	m, ok := readMessage(encoded)
+	if !ok || m.id == "" {
+		return cmd
 	}
-	d := &Delivery{Queue: queue, ID: m.id, encoded: encoded}
+	d := &Delivery{
+		Queue: queue, ID: m.id, Type: m.taskType, Ticket: m.ticket, Again: again || m.retried > 0 || m.ticket.Ran,
+		conn: c.conn, encoded: encoded, failure: m.failure,
+	}
 	if m.deadline != 0 {
-		d.Deadline = time.Unix(m.deadline, 0)
-	}
-	if m.ticket != "" {
-		d.Ticket = parseTicket(m.ticket)
+		d.Deadline = time.Unix(int64(m.deadline), 0) //nolint:gosec // protobuf's int64 is this cast
 	}
 	c.conn.tracker.start(d, now)
+	if m.wasParked {
+		return redis.NewCmdResult(string(withFailure(encoded, m.failure)), nil)
+	}
+	return cmd
 }
 
 // end makes, or replaces, the call by which asynq ends a delivery.
-func (c *client) end(ctx context.Context, d *Delivery, keys []string, args []any, run func([]any) *redis.Cmd) *redis.Cmd {
+func (c *client) end(d *Delivery, keys []string, args []any, run func([]any) *redis.Cmd) *redis.Cmd {
 	parking, retryAt, settled := d.ending()
 	retrying := isKey(keys, 3, "retry") && len(args) > 2
 	if retrying || isKey(keys, 3, "archived") && len(args) > 2 {
 		defer c.conn.tracker.puttingBack(taskRef{d.Queue, d.ID})()
 		encoded, _ := args[1].([]byte)
-		if m, _ := readMessage(encoded); parking != nil && m.err == parking.Err {
+		if m, _ := readMessage(encoded); parking != nil && m.failure.text == parking.Err {
 			defer c.conn.tracker.end(d)
-			return redis.NewCmdResult("OK", c.conn.queues.put(ctx, d, parking))
+			return redis.NewCmdResult("OK", nil)
 		}
 	}
 	if retrying && !retryAt.IsZero() {

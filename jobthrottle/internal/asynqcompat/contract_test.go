@@ -24,7 +24,7 @@ import (
 
 var (
 	errWait = errors.New("wait")
-	seated  = asynqcompat.Ticket{Since: 1798190000123456, Arrival: 1798190000123457, Releases: 1, Seats: []asynqcompat.Seat{{Gate: "api", Key: "k", Route: "~", Cost: 2}}}
+	seated  = asynqcompat.Ticket{Since: 1798190000123456, Arrival: 1798190000123457, Releases: 1, Ran: true, Pushbacks: 300, Seats: []asynqcompat.Seat{{Gate: "api", Key: "k", Route: "~", Cost: 2}}}
 )
 
 // rig is a real asynq server on a Conn, whose test plays the handler and the ErrorHandler.
@@ -36,6 +36,9 @@ type rig struct {
 	abandoned chan string
 	polled    chan struct{}
 	stops     atomic.Int64
+	halted    atomic.Bool
+	ticket    asynqcompat.Ticket // that tasks are parked with
+	log       complaints
 }
 
 func each(t *testing.T, f func(*testing.T, *rig)) {
@@ -47,11 +50,12 @@ func each(t *testing.T, f func(*testing.T, *rig)) {
 }
 
 func newRig(t *testing.T, r *throttletest.Redis, client *redis.Client) *rig {
-	g := &rig{Redis: r, t: t, queues: asynqcompat.NewQueues(client), abandoned: make(chan string, 10), polled: make(chan struct{})}
+	g := &rig{Redis: r, t: t, ticket: seated, queues: asynqcompat.NewQueues(client), abandoned: make(chan string, 10), polled: make(chan struct{})}
 	firstPoll := sync.OnceFunc(func() { close(g.polled) })
 	g.conn = asynqcompat.NewConn(g.queues, []string{"default"}, asynqcompat.Hooks{
 		Serving:   func() func() { return func() { g.stops.Add(1) } },
 		Polled:    func(string, time.Time) { firstPoll() },
+		Halted:    g.halted.Load,
 		Abandoned: func(d *asynqcompat.Delivery) { g.abandoned <- d.ID },
 	})
 	return g
@@ -65,10 +69,10 @@ func (g *rig) delivery(ctx context.Context) *asynqcompat.Delivery {
 // serve parks, for an hour, the tasks for which handle returns errWait.
 func (g *rig) serve(slots int, handle func(*asynqcompat.Delivery) error) *asynq.Server {
 	srv := asynq.NewServer(g.conn, asynq.Config{
-		Concurrency: slots, TaskCheckInterval: 2 * time.Millisecond, LogLevel: asynq.FatalLevel,
+		Concurrency: slots, TaskCheckInterval: 2 * time.Millisecond, Logger: g.conn.Logger(&g.log), ShutdownTimeout: 50 * time.Millisecond,
 		ErrorHandler: asynq.ErrorHandlerFunc(func(ctx context.Context, _ *asynq.Task, err error) {
 			if errors.Is(err, errWait) {
-				g.delivery(ctx).Park(asynqcompat.Parking{Err: "wait", Reason: "waiting", Until: time.Now().Add(time.Hour), Ticket: seated})
+				g.delivery(ctx).Park(asynqcompat.Parking{Err: err.Error(), Reason: "waiting", Until: time.Now().Add(time.Hour), Ticket: g.ticket})
 			}
 		}),
 	})
@@ -144,21 +148,10 @@ func TestArchiveAndRetryCallsAreTurnedIntoParking(t *testing.T) {
 		assert.Zero(t, g.Client().Exists(t.Context(), "asynq:{default}:lease", "asynq:{default}:processed", "asynq:{default}:failed").Val())
 		waiters, _, err := g.queues.Waiters(t.Context(), "default", 0, 10)
 		require.NoError(t, err)
-		assert.ElementsMatch(t, []asynqcompat.Waiter{{ID: "last", Ticket: seated}, {ID: "early", Ticket: seated}}, waiters)
+		assert.ElementsMatch(t, []asynqcompat.Waiter{{ID: "last", Type: "job", Ticket: seated}, {ID: "early", Type: "job", Ticket: seated}}, waiters)
 
 		srv.Shutdown()
 		assert.EqualValues(t, 1, g.stops.Load())
-	})
-}
-
-func TestOnlyTheErrorThatWasParkedIsTurned(t *testing.T) {
-	each(t, func(t *testing.T, g *rig) {
-		g.serve(1, func(d *asynqcompat.Delivery) error {
-			d.Park(asynqcompat.Parking{Err: "wait", Until: time.Now()})
-			return errors.New("real")
-		})
-		g.add("a")
-		assert.Equal(t, "real", g.await("a", asynq.TaskStateArchived).LastErr)
 	})
 }
 

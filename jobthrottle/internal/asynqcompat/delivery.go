@@ -7,17 +7,23 @@ import (
 	"strconv"
 	"sync"
 	"time"
+	"unicode/utf8"
 )
 
 // Delivery is one dequeue of a task, until asynq has written how it ended.
 type Delivery struct {
-	Queue, ID string
+	Queue, ID, Type string
+	// Again says that the handler may have run before: an earlier delivery was
+	// requeued at shutdown, was recovered or failed, or the ticket says Ran.
+	Again bool
 	// Deadline is the task's own, apart from its Timeout. It is zero if there is none.
 	Deadline time.Time
 	// Ticket is what the task brought.
 	Ticket Ticket
 
-	encoded string
+	conn    *Conn
+	encoded []byte
+	failure failure
 
 	mu       sync.Mutex
 	parking  *Parking
@@ -37,13 +43,30 @@ type Parking struct {
 	Ticket Ticket
 }
 
-// Park turns the retry or archive call that asynq is about to make into a move
-// to the retry set that counts nothing. It also settles the delivery.
+// Park moves the task to the retry set, counting nothing, and settles the
+// delivery. Call it from asynq's ErrorHandler: it returns when Redis has the
+// task, and the retry or archive call that follows is left out.
 func (d *Delivery) Park(p Parking) {
 	d.mu.Lock()
-	defer d.mu.Unlock()
 	d.parking, d.settled, d.quiet = &p, true, true
+	d.mu.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), leaseSeconds*time.Second)
+	defer cancel()
+	returned := d.conn.tracker.puttingBack(taskRef{d.Queue, d.ID})
+	_ = d.conn.queues.put(ctx, d, &p) // after the lease, the task is the recoverer's
+	// asynq cannot encode such an error, so no call follows.
+	if !utf8.ValidString(p.Err) {
+		d.conn.unencodable.add(d.ID)
+		returned()
+		d.conn.tracker.end(d)
+	}
 }
+
+// AtGates says that the library has begun to decide whether the task may run. It never blocks.
+func (d *Delivery) AtGates() {}
+
+// Admitted says that the task's gates have let it through, and that its handler is about to start.
+func (d *Delivery) Admitted(context.Context) {}
 
 // Dropping says that the task is being revoked on purpose, which needs no log line.
 func (d *Delivery) Dropping() {
@@ -91,18 +114,16 @@ func (d *Delivery) givenUp(now time.Time) bool {
 // unixCeil rounds up: asynq keeps whole seconds, and a job that returns early is refused again.
 func unixCeil(t time.Time) int64 { return t.Add(time.Second - 1).Unix() }
 
-// put parks a task, and keeps trying until ctx, which asynq ends with the lease.
-// asynq's own second try uses a context that is already cancelled.
+// put parks a task, and keeps trying until ctx ends.
 func (q *Queues) put(ctx context.Context, d *Delivery, p *Parking) error {
-	encoded := []byte(d.encoded)
-	sum := sha1.Sum(encoded) //nolint:gosec // see the import
+	sum := sha1.Sum(d.encoded) //nolint:gosec // see the import
 	keys := []string{taskKey(d.Queue, d.ID)}
 	for _, name := range [...]string{"active", "lease", "retry", "pending", marker} {
 		keys = append(keys, queueKey(d.Queue, name))
 	}
 	now := time.Now()
 	args := []any{
-		d.ID, hex.EncodeToString(sum[:]), parkedMessage(encoded, p.Reason, p.Ticket, now),
+		d.ID, hex.EncodeToString(sum[:]), parkedMessage(d.encoded, d.failure, p.Reason, p.Ticket, now),
 		unixCeil(p.Until), strconv.FormatInt(now.UnixNano(), 10),
 	}
 	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {

@@ -52,8 +52,9 @@ func (c *dequeueCall) MarshalBinary() ([]byte, error) {
 	return strconv.AppendInt(nil, c.leaseEnd, 10), nil
 }
 
-// take has the keys, arguments and reply of asynq's script.
-func (d *dequeuer) take(ctx context.Context, queue string, keys []string, args []any) *redis.Cmd {
+// take has the keys, arguments and reply of asynq's script. It also reports
+// whether an earlier delivery of the task did not end by parking.
+func (d *dequeuer) take(ctx context.Context, queue string, keys []string, args []any) (cmd *redis.Cmd, again bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	leaseEnd, _ := args[0].(int64)
@@ -62,11 +63,14 @@ func (d *dequeuer) take(ctx context.Context, queue string, keys []string, args [
 		d.calls++
 		call = &dequeueCall{token: d.name + strconv.FormatInt(d.calls, 36), leaseEnd: leaseEnd}
 	}
-	cmd := d.queues.dequeue.Run(ctx, d.queues.rdb, keys, args[0], args[1], call.token, call)
+	cmd = d.queues.dequeue.Run(ctx, d.queues.rdb, keys, args[0], args[1], call.token, call)
 	if err := cmd.Err(); err != nil && !errors.Is(err, redis.Nil) {
 		d.unanswered[queue] = call
 	} else {
 		delete(d.unanswered, queue)
 	}
-	return cmd
+	if reply, _ := cmd.Val().([]any); len(reply) == 2 {
+		return redis.NewCmdResult(reply[0], nil), reply[1] == int64(1)
+	}
+	return cmd, false
 }

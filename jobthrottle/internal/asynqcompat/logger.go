@@ -6,6 +6,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/hibiken/asynq"
 )
@@ -16,7 +18,7 @@ type logger struct {
 }
 
 // Logger passes asynq's log on to next, less the lines that would be untrue or
-// noise: "Retry exhausted" for a task that is being parked, and "revoke task"
+// noise: "Retry exhausted" or "Could not move" for a task that is being parked, and "revoke task"
 // for one that a gate was told to drop. A nil next logs as asynq does by default.
 func (c *Conn) Logger(next asynq.Logger) asynq.Logger {
 	if next == nil {
@@ -28,15 +30,54 @@ func (c *Conn) Logger(next asynq.Logger) asynq.Logger {
 
 // Warn implements asynq.Logger.
 func (l *logger) Warn(args ...any) {
-	if len(args) == 1 {
-		line, _ := args[0].(string)
-		for _, opening := range [...]string{"Retry exhausted for task id=", "revoke task id="} {
-			if id, ok := strings.CutPrefix(line, opening); ok && l.conn.quiet(id) {
-				return
-			}
+	if !l.misleads(args) {
+		l.Logger.Warn(args...)
+	}
+}
+
+// Error implements asynq.Logger.
+func (l *logger) Error(args ...any) {
+	if !l.misleads(args) {
+		l.Logger.Error(args...)
+	}
+}
+
+func (l *logger) misleads(args []any) bool {
+	if len(args) != 1 {
+		return false
+	}
+	line, _ := args[0].(string)
+	for _, opening := range [...]string{"Retry exhausted for task id=", "revoke task id="} {
+		if id, ok := strings.CutPrefix(line, opening); ok {
+			return l.conn.quiet(id) || l.conn.unencodable.has(id)
 		}
 	}
-	l.Logger.Warn(args...)
+	rest, moving := strings.CutPrefix(line, "Could not move task id=")
+	id, _, _ := strings.Cut(rest, ` from "`+keyOpening)
+	return moving && l.conn.unencodable.has(id)
+}
+
+// recentIDs are the tasks that were parked with an error that asynq cannot
+// encode. It tries to for as long as the lease lasts, and says so at shutdown.
+type recentIDs struct {
+	mu           sync.Mutex
+	newer, older map[string]bool
+	turned       time.Time
+}
+
+func (r *recentIDs) add(id string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if time.Since(r.turned) > 2*leaseSeconds*time.Second {
+		r.newer, r.older, r.turned = map[string]bool{}, r.newer, time.Now()
+	}
+	r.newer[id] = true
+}
+
+func (r *recentIDs) has(id string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.newer[id] || r.older[id]
 }
 
 // quiet reports whether a task with this ID is being parked or dropped.

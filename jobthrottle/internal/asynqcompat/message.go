@@ -9,19 +9,44 @@ import (
 
 // The fields of asynq's TaskMessage that are read or written here.
 const (
+	fieldType         protowire.Number = 1
 	fieldID           protowire.Number = 3
+	fieldRetried      protowire.Number = 6
 	fieldError        protowire.Number = 7
 	fieldDeadline     protowire.Number = 9
 	fieldLastFailedAt protowire.Number = 11
-	// fieldTicket is ours. asynq ignores it and drops it when it next writes the
-	// message, so a ticket lasts exactly until the attempt has really ended.
+)
+
+// Our own fields. asynq ignores them and drops them when it next writes the
+// message, so they last exactly until the attempt has really ended.
+const (
+	// While a task is parked its reason stands in asynq's fields, and its last
+	// real failure in these two.
+	fieldRealError    protowire.Number = 997
+	fieldRealFailedAt protowire.Number = 998
+	// fieldNotes has the parts of a ticket that the first release does not know.
+	fieldNotes protowire.Number = 999
+	// fieldTicket goes last, where the scripts look for it.
 	fieldTicket protowire.Number = 1000
 )
 
+// shownErrorBytes is how much of its last error a parked task shows.
+const shownErrorBytes = 1024
+
+// failure is a task's last error and its time in Unix seconds. Both may be zero.
+type failure struct {
+	text string
+	at   uint64
+}
+
 // message is what matters here of an encoded task message.
 type message struct {
-	id, err, ticket string
-	deadline        int64
+	id, taskType      string
+	retried, deadline uint64
+	// failure is the real one, never the reason for which the task was parked.
+	failure   failure
+	wasParked bool
+	ticket    Ticket
 }
 
 // eachField visits a message's fields, each whole and as its value alone. It
@@ -39,33 +64,86 @@ func eachField(b []byte, visit func(n protowire.Number, whole, value []byte)) bo
 }
 
 func readMessage(encoded []byte) (m message, ok bool) {
+	var kept failure
+	var ticket string
+	var notes []byte
 	ok = eachField(encoded, func(n protowire.Number, _, value []byte) {
 		switch n {
+		case fieldType:
+			m.taskType, _ = protowire.ConsumeString(value)
 		case fieldID:
 			m.id, _ = protowire.ConsumeString(value)
-		case fieldError:
-			m.err, _ = protowire.ConsumeString(value)
-		case fieldTicket:
-			m.ticket, _ = protowire.ConsumeString(value)
+		case fieldRetried:
+			m.retried, _ = protowire.ConsumeVarint(value)
 		case fieldDeadline:
-			deadline, _ := protowire.ConsumeVarint(value)
-			m.deadline = int64(deadline) //nolint:gosec // protobuf's int64 is this cast
+			m.deadline, _ = protowire.ConsumeVarint(value)
+		case fieldError:
+			m.failure.text, _ = protowire.ConsumeString(value)
+		case fieldLastFailedAt:
+			m.failure.at, _ = protowire.ConsumeVarint(value)
+		case fieldRealError:
+			kept.text, _ = protowire.ConsumeString(value)
+		case fieldRealFailedAt:
+			kept.at, _ = protowire.ConsumeVarint(value)
+		case fieldNotes:
+			notes, _ = protowire.ConsumeBytes(value)
+		case fieldTicket:
+			ticket, _ = protowire.ConsumeString(value)
 		}
 	})
-	return m, ok && m.id != ""
+	if ticket != "" {
+		m.wasParked, m.failure, m.ticket = true, kept, parseTicket(ticket, notes)
+	}
+	return m, ok
 }
 
-// parkedMessage returns a message with a new reason and ticket, and all else kept.
-func parkedMessage(encoded []byte, reason string, ticket Ticket, now time.Time) []byte {
-	b := make([]byte, 0, len(encoded)+len(reason)+128)
+// ticketAtEnd reads the ticket from the last bytes of a message, which may begin
+// in the middle of any field.
+func ticketAtEnd(tail []byte) Ticket {
+	for i := range tail {
+		if n, _, _ := protowire.ConsumeTag(tail[i:]); n == fieldNotes || n == fieldTicket {
+			if m, ok := readMessage(tail[i:]); ok && m.wasParked {
+				return m.ticket
+			}
+		}
+	}
+	return Ticket{}
+}
+
+// appendText and appendNumber leave out a zero, as protobuf does.
+func appendText(b []byte, n protowire.Number, text string) []byte {
+	if text == "" {
+		return b
+	}
+	return protowire.AppendString(protowire.AppendTag(b, n, protowire.BytesType), text)
+}
+
+func appendNumber(b []byte, n protowire.Number, number uint64) []byte {
+	if number == 0 {
+		return b
+	}
+	return protowire.AppendVarint(protowire.AppendTag(b, n, protowire.VarintType), number)
+}
+
+// withFailure returns a message that shows f, and has none of our fields.
+func withFailure(encoded []byte, f failure) []byte {
+	b := make([]byte, 0, len(encoded)+len(f.text)+192)
 	eachField(encoded, func(n protowire.Number, whole, _ []byte) {
-		if n != fieldError && n != fieldLastFailedAt && n != fieldTicket {
+		if n != fieldError && n != fieldLastFailedAt && (n < fieldRealError || n > fieldTicket) {
 			b = append(b, whole...)
 		}
 	})
 	// asynq could never again decode a message with a string that is not UTF-8.
-	b = protowire.AppendString(protowire.AppendTag(b, fieldError, protowire.BytesType), strings.ToValidUTF8(reason, "?"))
-	b = protowire.AppendVarint(protowire.AppendTag(b, fieldLastFailedAt, protowire.VarintType), uint64(max(now.Unix(), 0)))
-	// The ticket goes last, where the scripts look for it.
-	return protowire.AppendString(protowire.AppendTag(b, fieldTicket, protowire.BytesType), ticketMark+ticket.encode())
+	return appendNumber(appendText(b, fieldError, strings.ToValidUTF8(f.text, "?")), fieldLastFailedAt, f.at)
+}
+
+// parkedMessage returns a message that shows a reason and then its last real
+// failure, and carries a ticket.
+func parkedMessage(encoded []byte, last failure, reason string, ticket Ticket, now time.Time) []byte {
+	if last.text != "" {
+		reason += "\nLast error: " + last.text[:min(len(last.text), shownErrorBytes)]
+	}
+	b := withFailure(encoded, failure{reason, uint64(max(now.Unix(), 0))})
+	b = appendNumber(appendText(b, fieldRealError, last.text), fieldRealFailedAt, last.at)
+	return appendText(appendText(b, fieldNotes, string(ticket.notes())), fieldTicket, ticketMark+ticket.encode())
 }

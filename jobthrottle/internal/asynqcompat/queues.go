@@ -8,6 +8,7 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -71,28 +72,57 @@ type Move string
 // The moves.
 const (
 	ToFront Move = "front" // of the pending list; an active task goes there as it parks
+	Alone   Move = "alone" // as ToFront, but a task with several seats stays parked
 	ToBack  Move = "back"
 	Look    Move = "look" // nothing
 )
 
+// tasksPerScript keeps a script to a few milliseconds.
+const tasksPerScript = 256
+
 // Wake moves parked tasks, and reports the state that each was in.
 func (q *Queues) Wake(ctx context.Context, move Move, queue string, ids []string) (states []State, paused bool, err error) {
-	keys := []string{queueKey(queue, "retry"), queueKey(queue, "pending"), queueKey(queue, marker), queueKey(queue, "paused")}
-	args := []any{string(move), strconv.FormatInt(time.Now().UnixNano(), 10)}
-	for _, id := range ids {
-		keys, args = append(keys, taskKey(queue, id)), append(args, id)
+	states, _, paused, err = q.move(ctx, move, queue, ids)
+	return states, paused, err
+}
+
+// WakeAlone is Wake with [Alone]. It also returns, by ID, the tickets of the tasks
+// that it left parked because they have several seats. Their state is [Parked].
+func (q *Queues) WakeAlone(ctx context.Context, queue string, ids []string) (states []State, stacked map[string]Ticket, paused bool, err error) {
+	return q.move(ctx, Alone, queue, ids)
+}
+
+func (q *Queues) move(ctx context.Context, move Move, queue string, ids []string) (states []State, stacked map[string]Ticket, paused bool, err error) {
+	stacked = map[string]Ticket{}
+	for len(states) < len(ids) {
+		rest := ids[len(states):min(len(ids), len(states)+tasksPerScript)]
+		keys := []string{queueKey(queue, "retry"), queueKey(queue, "pending"), queueKey(queue, marker), queueKey(queue, "paused")}
+		args := []any{string(move), strconv.FormatInt(time.Now().UnixNano(), 10)}
+		for _, id := range rest {
+			keys, args = append(keys, taskKey(queue, id)), append(args, id)
+		}
+		reply, err := q.wake.Run(ctx, q.rdb, keys, args...).Slice()
+		if err != nil {
+			return nil, nil, false, err
+		}
+		if len(reply) < 2 || len(reply) > len(rest)+1 {
+			return nil, nil, false, fmt.Errorf("waking %d tasks gave %d states", len(rest), len(reply)-1)
+		}
+		paused = reply[0] == int64(1)
+		for i, found := range reply[1:] {
+			state, _ := found.(int64)
+			if tail, left := found.(string); left {
+				state, stacked[rest[i]] = int64(Parked), ticketAtEnd([]byte(tail))
+			}
+			states = append(states, State(state))
+		}
 	}
-	reply, err := q.wake.Run(ctx, q.rdb, keys, args...).Int64Slice()
-	if err != nil {
-		return nil, false, err
-	}
-	if len(reply) != len(ids)+1 {
-		return nil, false, fmt.Errorf("waking %d tasks gave %d states", len(ids), len(reply)-1)
-	}
-	for _, state := range reply[1:] {
-		states = append(states, State(state))
-	}
-	return states, reply[0] == 1, nil
+	return states, stacked, paused, nil
+}
+
+// RetrySize returns how many tasks a queue's retry set has, parked or not.
+func (q *Queues) RetrySize(ctx context.Context, queue string) (int64, error) {
+	return q.rdb.ZCard(ctx, queueKey(queue, "retry")).Result()
 }
 
 // Paused reports which of the queues are paused.
@@ -112,8 +142,8 @@ func (q *Queues) Paused(ctx context.Context, queues []string) ([]bool, error) {
 
 // Waiter is a task with a seat in a line.
 type Waiter struct {
-	ID     string
-	Ticket Ticket
+	ID, Type string
+	Ticket   Ticket
 }
 
 // Waiters reads n tasks of the retry set from an offset. It returns those that
@@ -127,13 +157,20 @@ func (q *Queues) Waiters(ctx context.Context, queue string, offset, n int64) (wa
 	for i, id := range ids {
 		keys[i] = taskKey(queue, id)
 	}
-	tickets, err := q.tickets.Run(ctx, q.rdb, keys).StringSlice()
-	for i, text := range tickets {
-		if ticket := parseTicket(text); len(ticket.Seats) > 0 {
-			waiters = append(waiters, Waiter{ids[i], ticket})
+	for read := 0; read < len(ids); {
+		ends, err := q.tickets.Run(ctx, q.rdb, keys[read:min(len(ids), read+tasksPerScript)]).StringSlice()
+		if err != nil {
+			return nil, false, err
+		}
+		for pair := range slices.Chunk(ends, 2) {
+			if ticket := ticketAtEnd([]byte(pair[1])); len(ticket.Seats) > 0 {
+				m, _ := readMessage([]byte(pair[0]))
+				waiters = append(waiters, Waiter{ID: ids[read], Type: m.taskType, Ticket: ticket})
+			}
+			read++
 		}
 	}
-	return waiters, int64(len(ids)) == n, err
+	return waiters, int64(len(ids)) == n, nil
 }
 
 // Ticket returns a task's ticket, which is zero if it has none or does not exist.
@@ -143,7 +180,7 @@ func (q *Queues) Ticket(ctx context.Context, queue, id string) (Ticket, error) {
 		return Ticket{}, nil
 	}
 	m, _ := readMessage(encoded)
-	return parseTicket(m.ticket), err
+	return m.ticket, err
 }
 
 // Names returns the names of all queues.

@@ -2,8 +2,11 @@ package asynqcompat
 
 import (
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
+
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
 )
@@ -26,7 +29,11 @@ type Ticket struct {
 	Releases int
 	// Bounces counts the times that one gate woke the task and another refused it.
 	Bounces int
-	// Seats has the line that the task waits in, then any gate that holds it a grant.
+	// Ran says that the handler has run, in this attempt or an earlier one.
+	Ran bool
+	// Pushbacks counts the upstream's refusals in a row.
+	Pushbacks int
+	// Seats has one seat for each of the job's gates, first the line that it waits in.
 	Seats []Seat
 }
 
@@ -51,9 +58,32 @@ func (t Ticket) encode() string {
 	return text
 }
 
+// The fields of a ticket's notes, which are a protobuf message. A reader skips
+// those that it does not know. Scripts return only the last 100 bytes of notes.
+const (
+	noteRan       protowire.Number = 1
+	notePushbacks protowire.Number = 2
+)
+
+func (t Ticket) notes() []byte {
+	return appendNumber(appendNumber(nil, noteRan, protowire.EncodeBool(t.Ran)), notePushbacks, uint64(max(t.Pushbacks, 0)))
+}
+
+func (t *Ticket) readNotes(notes []byte) {
+	eachField(notes, func(n protowire.Number, _, value []byte) {
+		number, _ := protowire.ConsumeVarint(value)
+		switch n {
+		case noteRan:
+			t.Ran = protowire.DecodeBool(number)
+		case notePushbacks:
+			t.Pushbacks = int(min(number, math.MaxInt32))
+		}
+	})
+}
+
 // parseTicket returns the zero Ticket for text that is not one: the task is
 // then treated as a newcomer, which costs it only its place.
-func parseTicket(text string) Ticket {
+func parseTicket(text string, notes []byte) Ticket {
 	parts := strings.Split(strings.TrimPrefix(text, ticketMark), " ")
 	if len(parts) < 5 {
 		return Ticket{}
@@ -78,5 +108,6 @@ func parseTicket(text string) Ticket {
 	if !valid {
 		return Ticket{}
 	}
+	t.readNotes(notes)
 	return t
 }

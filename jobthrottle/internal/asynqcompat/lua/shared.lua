@@ -8,6 +8,19 @@ local function seated_ticket(msg)
   return msg and string.match(string.sub(msg, -4096), '\njt1 ([^\n,]*,[^\n]*)$')
 end
 
+-- The ticket, and enough before it to hold the field that has its notes.
+local function message_end(msg, ticket) return string.sub(msg, -#ticket - 128) end
+
+-- A megabyte takes Lua about 2 ms to read, during which Redis serves nobody else.
+local bytes_left = 256 * 1024
+
+local function counted(msg)
+  bytes_left = bytes_left - (msg and #msg or 0)
+  return msg
+end
+
+local function has_read_enough() return bytes_left <= 0 end
+
 local function make_pending(task_key, now_ns)
   redis.call('HSET', task_key, 'state', 'pending', 'pending_since', now_ns)
 end

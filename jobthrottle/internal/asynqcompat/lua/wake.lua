@@ -1,17 +1,25 @@
 -- Makes tasks that are parked in a line pending. It touches no other task, so
 -- one that was archived or deleted, or is backing off after a failure, stays so.
--- Safe to replay.
+-- It stops early once it has read its share of bytes. Safe to replay.
 --
 -- KEYS[1] retry   KEYS[2] pending   KEYS[3] marker   KEYS[4] paused   KEYS[5..] tasks
--- ARGV[1] "front", "back", or "look" to change nothing   ARGV[2] now_ns   ARGV[3..] ids
+-- ARGV[1] "front"; "alone", which leaves tasks that have several seats; "back";
+--         or "look" to change nothing
+-- ARGV[2] now_ns   ARGV[3..] ids
 -- Reply: 1 if the queue is paused, else 0; then the state that each task was
---        in: 0 gone, 1 parked, 2 pending, 3 active.
+--        in: 0 gone, 1 parked, 2 pending, 3 active. For a task that "alone" left
+--        parked, the end of its message stands in place of the state.
 local mode = ARGV[1]
+local to_front = mode == 'front' or mode == 'alone'
 local reply, woken = { redis.call('EXISTS', KEYS[4]) }, {}
 for i = 3, #ARGV do
   local task, id, found = KEYS[i + 2], ARGV[i], 0
   local state = redis.call('HGET', task, 'state')
-  if state == 'retry' and seated_ticket(redis.call('HGET', task, 'msg')) then
+  local msg = state == 'retry' and counted(redis.call('HGET', task, 'msg'))
+  local ticket = seated_ticket(msg)
+  if ticket and mode == 'alone' and string.find(ticket, ',[^ ]* ') then
+    found = message_end(msg, ticket)
+  elseif ticket then
     found = 1
     -- A task that is not in the retry set is on its way, whatever its state says.
     if mode ~= 'look' and redis.call('ZREM', KEYS[1], id) == 1 then
@@ -22,11 +30,12 @@ for i = 3, #ARGV do
     found = 2
   elseif state == 'active' then
     found = 3
-    if mode == 'front' then redis.call('HSET', task, WOKEN, 1) end
+    if to_front then redis.call('HSET', task, WOKEN, 1) end
   end
   reply[i - 1] = found
+  if has_read_enough() then break end
 end
-if #woken > 0 and mode == 'front' then
+if #woken > 0 and to_front then
   push_front(KEYS[2], KEYS[3], woken)
 elseif #woken > 0 then
   redis.call('LPUSH', KEYS[2], unpack(woken))
