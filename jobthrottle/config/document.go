@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
@@ -22,10 +21,7 @@ func document(data []byte) (*yaml.Node, *Problem) {
 		return nil, &Problem{1, "the file is over 1 MiB; for very many keys, use Throttler.DefineFunc"}
 	}
 	data = bytes.TrimPrefix(data, []byte("\ufeff"))
-	if p := checkEncoding(data); p != nil {
-		return nil, p
-	}
-	if json.Valid(data) {
+	if json.Valid(data) && utf8.Valid(data) { // JSON alone would replace a bad byte in silence
 		return jsonTree(data), nil
 	}
 	var root *yaml.Node
@@ -39,7 +35,7 @@ func document(data []byte) (*yaml.Node, *Problem) {
 		case errors.Is(err, io.EOF):
 			return root, checkAliases(root)
 		case err != nil:
-			return nil, syntaxProblem(data, err)
+			return nil, syntaxProblem(err)
 		case len(doc.Content) == 0 || isNull(doc.Content[0]):
 		case root != nil:
 			return nil, &Problem{doc.Line, "a second document starts here; remove the --- and merge the two"}
@@ -51,21 +47,14 @@ func document(data []byte) (*yaml.Node, *Problem) {
 
 func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.Tag == "!!null" }
 
-func lineAt(data []byte, offset int) int { return 1 + bytes.Count(data[:offset], []byte("\n")) }
-
-// checkEncoding finds the bytes that the YAML parser would refuse without a line.
-func checkEncoding(data []byte) *Problem {
-	if bytes.HasPrefix(data, []byte{0xff, 0xfe}) || bytes.HasPrefix(data, []byte{0xfe, 0xff}) {
-		return nil // it reads UTF-16 itself
+// syntaxProblem passes on the parser's error. The line that it names may be the
+// start of the block at fault, and for some errors it names none.
+func syntaxProblem(err error) *Problem {
+	line, cause := 1, strings.TrimPrefix(err.Error(), "yaml: ")
+	if _, err := fmt.Sscanf(cause, "line %d:", &line); err == nil {
+		_, cause, _ = strings.Cut(cause, ": ")
 	}
-	for i := 0; i < len(data); {
-		r, size := utf8.DecodeRune(data[i:])
-		if r == utf8.RuneError && size == 1 || unicode.IsControl(r) && !strings.ContainsRune("\t\r\n\u0085", r) {
-			return &Problem{lineAt(data, i), fmt.Sprintf("the byte %#02x is not UTF-8 text; save the file as UTF-8", data[i])}
-		}
-		i += size
-	}
-	return nil
+	return &Problem{line, fmt.Sprintf("not valid YAML, here or below: %.200s; want UTF-8 text, indented with plain spaces", cause)}
 }
 
 // checkAliases measures what the aliases stand for, without writing them out.
@@ -98,8 +87,8 @@ func checkAliases(root *yaml.Node) (problem *Problem) {
 	return problem
 }
 
-// jsonTree reads valid JSON. The YAML parser refuses some of that, such as an
-// escaped surrogate pair or a line break before a colon.
+// jsonTree reads valid JSON. The YAML parser refuses some of that, such as "5\/s"
+// or an escaped emoji, and json.Unmarshal keeps neither lines nor duplicate keys.
 func jsonTree(data []byte) *yaml.Node {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
