@@ -19,32 +19,11 @@ func number(n int) string {
 	return digits
 }
 
-// duration writes the two largest units of d.
 func duration(d time.Duration) string {
-	const day = 24 * time.Hour
-	pair := func(large, small time.Duration, largeName, smallName string) string {
-		text := fmt.Sprintf("%d %s", d/large, largeName)
-		if rest := d % large / small; rest > 0 {
-			text += fmt.Sprintf(" %d %s", rest, smallName)
-		}
-		return text
-	}
-	switch {
-	case d == jobthrottle.Forever:
+	if d == jobthrottle.Forever {
 		return "unknown"
-	case d > 0 && d < time.Second:
-		return "< 1 s"
 	}
-	switch d = d.Round(time.Second); {
-	case d < time.Minute:
-		return fmt.Sprintf("%d s", d/time.Second)
-	case d < time.Hour:
-		return pair(time.Minute, time.Second, "min", "s")
-	case d < day:
-		return pair(time.Hour, time.Minute, "h", "min")
-	default:
-		return pair(day, time.Hour, "d", "h")
-	}
+	return human.Roughly(d)
 }
 
 // until says when a live change ends, and why it was made.

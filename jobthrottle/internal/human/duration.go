@@ -93,17 +93,3 @@ func badUnit(name string) error {
 	return fmt.Errorf("the unit %q is unknown; want ms, s, min, h, day or week", name)
 }
 
-// Duration writes d, cut to whole milliseconds, as in "1h30m" or "2d".
-func Duration(d time.Duration) string {
-	var b strings.Builder
-	for _, u := range units[1:] {
-		if d >= u.length {
-			fmt.Fprintf(&b, "%d%s", d/u.length, u.names[0])
-			d %= u.length
-		}
-	}
-	if b.Len() == 0 {
-		return "0s"
-	}
-	return b.String()
-}
