@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
+	"sync"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -38,6 +38,16 @@ type binder struct {
 	*reader
 	*file
 	inCode func(string) bool
+	// These give the names in order, which only a suggestion needs.
+	knownLimiters, knownCircuits func() []string
+}
+
+func newBinder(r *reader, f *file, inCode func(string) bool) *binder {
+	return &binder{
+		reader: r, file: f, inCode: inCode,
+		knownLimiters: sync.OnceValue(func() []string { return sortedKeys(f.limiters) }),
+		knownCircuits: sync.OnceValue(func() []string { return sortedKeys(f.circuits) }),
+	}
 }
 
 func (b *binder) bindAll(n *yaml.Node) (all []binding) {
@@ -66,13 +76,17 @@ func (b *binder) bind(e entry) binding {
 	// What seems to be missing may be a key that was just reported as misspelt.
 	spelt := b.failures == before
 	bound := binding{pattern: b.pattern(e.key, b.flag(s, "exact")), circuits: b.circuitNames(s["circuit"])}
-	shared := b.use(s)
+	shared, used := b.use(s), map[use]bool{}
 	for _, item := range items(s["limiter"]) {
+		if b.full() {
+			break
+		}
 		u := b.limiterUse(item, s, spelt)
-		if u.name != "" && slices.ContainsFunc(bound.limiters, func(other use) bool { return other.name == u.name && other.key == u.key }) {
+		bucket := use{name: u.name, key: u.key}
+		if u.name != "" && used[bucket] {
 			b.fail(item, "duplicate limiter %.60q in %s; remove one, or set a cost", u.name, what)
 		}
-		bound.limiters = append(bound.limiters, u)
+		used[bucket], bound.limiters = true, append(bound.limiters, u)
 	}
 	if b.flag(s, "limiter_from_header") {
 		bound.limiters = append(bound.limiters, shared)
@@ -100,19 +114,20 @@ func (b *binder) pattern(n *yaml.Node, exact bool) pattern {
 }
 
 func (b *binder) circuitNames(n *yaml.Node) (names []string) {
+	listed, perType := map[string]bool{}, false
 	for _, item := range items(n) {
 		name := b.name(item, "circuit")
 		c, defined := b.circuits[name]
 		switch {
 		case name == "" || b.full():
 		case !defined:
-			b.unknown(item, "undefined circuit", sortedKeys(b.circuits), "add it under circuits")
-		case slices.Contains(names, name):
+			b.unknown(item, "undefined circuit", b.knownCircuits(), "add it under circuits")
+		case listed[name]:
 			b.fail(item, "duplicate circuit %.60q; remove one", name)
-		case c.perType && slices.ContainsFunc(names, func(other string) bool { return b.circuits[other].perType }):
+		case c.perType && perType:
 			b.fail(item, "%.60q is a second per_type circuit, and a task type has only one; remove one", name)
 		default:
-			names = append(names, name)
+			names, listed[name], perType = append(names, name), true, perType || c.perType
 		}
 	}
 	return names
@@ -132,8 +147,8 @@ func (b *binder) limiterUse(n *yaml.Node, shared settings, spelt bool) use {
 	u := b.use(s)
 	u.name = b.name(nameNode, "limiter")
 	l, inFile := b.limiters[u.name]
-	if u.name != "" && !inFile && !b.inCode(u.name) && !b.full() {
-		b.unknown(nameNode, "undefined limiter", sortedKeys(b.limiters), "add it under limiters, or define it in code before the file is loaded")
+	if u.name != "" && !inFile && !b.inCode(u.name) {
+		b.unknown(nameNode, "undefined limiter", b.knownLimiters(), "add it under limiters, or define it in code before the file is loaded")
 	}
 	if l.needsKey() && s["key"] == nil && spelt && b.failures == before {
 		b.fail(nameNode, "limiter %.60q counts by key, and these tasks have none; add key: payload.FIELD, key: header.NAME, or key: none to count them as one", u.name)

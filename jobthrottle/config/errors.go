@@ -14,7 +14,7 @@ type Error struct {
 	File string
 	// Problems has up to 100 of them, in the order of their lines.
 	Problems []Problem
-	// More says that there are others.
+	// More says that there may be others.
 	More bool
 }
 
@@ -33,7 +33,7 @@ func (e *Error) Error() string {
 		lines[i] = fmt.Sprintf("%s:%d: %s", e.File, p.Line, p.Message)
 	}
 	if e.More {
-		lines = append(lines, e.File+": there are more problems than these")
+		lines = append(lines, e.File+": there may be more problems than these")
 	}
 	return strings.Join(lines, "\n")
 }

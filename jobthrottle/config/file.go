@@ -37,7 +37,7 @@ func parse(name string, data []byte, inCode func(string) bool) (*file, error) {
 	for _, e := range r.entries(top["circuits"], "circuits") {
 		f.circuits[r.newName(e.key)] = r.circuit(e)
 	}
-	f.bindings = (&binder{reader: r, file: f, inCode: inCode}).bindAll(top["tasks"])
+	f.bindings = newBinder(r, f, inCode).bindAll(top["tasks"])
 	return f, r.err(name)
 }
 

@@ -92,8 +92,11 @@ func (r *reader) algorithm(s settings) string {
 	}
 	suits := true
 	for _, key := range sortedKeys(s) {
+		if slices.Contains(algorithmKeys[algorithm], key) {
+			continue
+		}
 		takers := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(algorithmKeys[name], key) })
-		if len(takers) > 0 && !slices.Contains(takers, algorithm) {
+		if len(takers) > 0 {
 			r.fail(s[key], "%s does not go with the algorithm %s; set algorithm to %s, or make it a limit of its own", key, algorithm, strings.Join(takers, " or "))
 			suits = false
 		}

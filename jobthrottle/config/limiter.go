@@ -66,6 +66,9 @@ func (r *reader) limits(n *yaml.Node, what string, within func(limits) limiter) 
 		return nil
 	}
 	for _, item := range items(n) {
+		if len(all) > maxFailures {
+			break // far too many, as is reported below
+		}
 		if l, ok := r.limit(item); ok {
 			all = append(all, l)
 		}

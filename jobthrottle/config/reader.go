@@ -12,17 +12,25 @@ import (
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/human"
 )
 
-const maxProblems = 100
+// These bound the work that a file's mistakes can cause.
+const (
+	maxProblems = 100
+	maxFailures = 10 * maxProblems // with repeats
+	// A suggestion compares each byte of a slip with each byte of the known names.
+	maxComparisons = 20_000_000
+)
 
 // reader takes values out of a tree. It notes each mistake and goes on, so that
 // all are reported at once. A nil node is a setting that was left out.
 type reader struct {
 	problems []Problem
 	// failures counts repeats too, so that a caller can tell whether a part was read well.
-	failures int
+	failures    int
+	comparisons int
 }
 
-func (r *reader) full() bool { return len(r.problems) > maxProblems }
+// full reports whether further mistakes would go unreported.
+func (r *reader) full() bool { return len(r.problems) > maxProblems || r.failures > maxFailures }
 
 func (r *reader) fail(n *yaml.Node, format string, args ...any) {
 	r.failures++
@@ -46,7 +54,10 @@ func (r *reader) err(name string) error {
 
 // unknown reports a name that is not among the known ones.
 func (r *reader) unknown(n *yaml.Node, what string, known []string, otherwise string) {
-	if !r.full() {
+	if !r.full() && r.comparisons < maxComparisons {
+		for _, name := range known {
+			r.comparisons += len(name) * len(n.Value)
+		}
 		if likely := human.Closest(n.Value, known); likely != "" {
 			otherwise = fmt.Sprintf("did you mean %q?", likely)
 		}
@@ -95,14 +106,23 @@ type entry struct{ key, value *yaml.Node }
 
 // entries returns a mapping's own entries, and then those that it merges with <<.
 func (r *reader) entries(n *yaml.Node, what string) []entry {
+	all := r.appendEntries(nil, n, what)
+	taken := make(map[string]bool, len(all))
+	return slices.DeleteFunc(all, func(e entry) (shadowed bool) {
+		shadowed, taken[e.key.Value] = taken[e.key.Value], true
+		return shadowed
+	})
+}
+
+func (r *reader) appendEntries(all []entry, n *yaml.Node, what string) []entry {
 	if n == nil || isNull(n) {
-		return nil
+		return all
 	}
 	if n.Kind != yaml.MappingNode {
 		r.wrongShape(n, what, `lines of the form "name: value"`)
-		return nil
+		return all
 	}
-	var all, merged []entry
+	var sources []*yaml.Node
 	seen := map[string]*yaml.Node{}
 	for pair := range slices.Chunk(n.Content, 2) {
 		key, value := resolve(pair[0]), resolve(pair[1])
@@ -112,19 +132,15 @@ func (r *reader) entries(n *yaml.Node, what string) []entry {
 		case curlyQuoted.MatchString(key.Value):
 			r.fail(key, "%.60q is in curly quotes, which YAML takes as part of the name; write straight ones", key.Value)
 		case key.Tag == "!!merge":
-			for _, source := range items(value) {
-				merged = append(merged, r.entries(source, "<<")...)
-			}
+			sources = append(sources, items(value)...)
 		case first != nil:
 			r.fail(key, "duplicate %.60q in %s, first on line %d; merge the two or remove one", key.Value, what, first.Line)
 		default:
 			seen[key.Value], all = key, append(all, entry{key, value})
 		}
 	}
-	for _, e := range merged {
-		if seen[e.key.Value] == nil {
-			seen[e.key.Value], all = e.key, append(all, e)
-		}
+	for _, source := range sources {
+		all = r.appendEntries(all, source, "<<")
 	}
 	return all
 }
@@ -152,7 +168,7 @@ func oneOf(words []string) string {
 
 // scalar goes by a value's text and not by its YAML type, so quotes change nothing.
 func scalar[T any](r *reader, n *yaml.Node, what, want string, parse func(string) (T, error)) (value T) {
-	if n == nil {
+	if n == nil || r.full() {
 		return value
 	}
 	if n.Kind != yaml.ScalarNode || isNull(n) || strings.TrimSpace(n.Value) == "" {

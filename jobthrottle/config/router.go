@@ -1,9 +1,6 @@
 package config
 
 import (
-	"slices"
-	"strings"
-
 	"github.com/hibiken/asynq"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle"
@@ -11,12 +8,8 @@ import (
 
 // router finds a task type's middleware. It is immutable.
 type router struct {
-	routes []route // the longest pattern first
-}
-
-type route struct {
-	pattern
-	middleware []asynq.MiddlewareFunc
+	routes  map[pattern][]asynq.MiddlewareFunc
+	longest int // of the patterns' texts
 }
 
 // newRouter needs f's limiters to be defined on th. The middleware constructors
@@ -26,7 +19,7 @@ func newRouter(th *jobthrottle.Throttler, f *file) *router {
 	for name, c := range f.circuits {
 		circuits[name] = c.middleware(th, name)
 	}
-	r := &router{}
+	r := &router{routes: make(map[pattern][]asynq.MiddlewareFunc, len(f.bindings))}
 	for _, b := range f.bindings {
 		// Circuits are outermost, so that an open one takes no permits.
 		var middleware []asynq.MiddlewareFunc
@@ -36,25 +29,16 @@ func newRouter(th *jobthrottle.Throttler, f *file) *router {
 		for _, u := range b.limiters {
 			middleware = append(middleware, u.middleware(th))
 		}
-		r.routes = append(r.routes, route{b.pattern, middleware})
+		r.routes[b.pattern], r.longest = middleware, max(r.longest, len(b.text))
 	}
-	slices.SortFunc(r.routes, func(a, b route) int {
-		if len(a.text) == len(b.text) && a.exact != b.exact {
-			if a.exact {
-				return -1
-			}
-			return 1
-		}
-		return len(b.text) - len(a.text)
-	})
 	return r
 }
 
+// match prefers an exact pattern, and then the longest prefix.
 func (r *router) match(taskType string) []asynq.MiddlewareFunc {
-	for _, route := range r.routes {
-		if taskType == route.text || !route.exact && strings.HasPrefix(taskType, route.text) {
-			return route.middleware
-		}
+	middleware, ok := r.routes[pattern{taskType, true}]
+	for n := min(len(taskType), r.longest); !ok && n >= 0; n-- {
+		middleware, ok = r.routes[pattern{text: taskType[:n]}]
 	}
-	return nil
+	return middleware
 }

@@ -29,6 +29,9 @@ func ParseCount(text string) (int, error) {
 	if len(text) > maxBytes {
 		return 0, fmt.Errorf("%.40q is too long; want a whole number", text)
 	}
+	if n, err := strconv.Atoi(text); err == nil && text[0] > '0' { // neither a sign nor a zero comes first
+		return n, nil
+	}
 	text = tidy(text)
 	number := zeroCents.ReplaceAllString(strings.TrimPrefix(text, "+"), "$1")
 	digits := nonDigits.ReplaceAllString(number, "")

@@ -25,6 +25,16 @@ var units = []unit{
 	{time.Millisecond, []string{"ms", "msec", "millisecond", "milliseconds"}},
 }
 
+// Unit returns the length of a unit that is named in lower case, such as "min".
+func Unit(name string) (length time.Duration, ok bool) {
+	for _, u := range units {
+		if slices.Contains(u.names, name) {
+			return u.length, true
+		}
+	}
+	return 0, false
+}
+
 var durationPart = regexp.MustCompile(`^([\d.][\d.,_'’ ]*?) ?(\pL+) ?`)
 
 // ParseDuration reads a duration of more than 0, such as 30s, 1h30m, 1.5 hours
@@ -34,13 +44,13 @@ func ParseDuration(text string) (time.Duration, error) {
 		return 0, fmt.Errorf("%.40q is too long; want a duration such as 30s", text)
 	}
 	text = tidy(text)
-	if n, err := ParseCount(text); err == nil && n > 0 {
-		return 0, fmt.Errorf("%q has no unit; write %[2]ds, %[2]dm or %[2]dh", text, n)
-	}
 	total, allowed := new(big.Rat), units
 	for rest := text; rest != "" && text != "0"; {
 		part := durationPart.FindStringSubmatch(rest)
 		if part == nil {
+			if n, err := ParseCount(text); err == nil && n > 0 {
+				return 0, fmt.Errorf("%q has no unit; write %[2]ds, %[2]dm or %[2]dh", text, n)
+			}
 			return 0, fmt.Errorf("cannot read %q; want a duration such as 30s, 5m, 1h30m or 2 days", text)
 		}
 		amount, err := parseAmount(part[1])
