@@ -43,7 +43,7 @@ func TestBlocksSaveRoundTripsAndSpendExactly(t *testing.T) {
 	s.Advance(0)
 	var asked atomic.Int64
 	th := s.hooked(func(ctx context.Context, cmd redis.Cmder, next redis.ProcessHook) error {
-		if mentions(cmd, "admit ") {
+		if mentions(cmd, `"admit"`) {
 			asked.Add(1)
 		}
 		return next(ctx, cmd)

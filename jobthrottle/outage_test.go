@@ -104,7 +104,7 @@ func TestATimeoutSpentAtTheGateCostsNoRetry(t *testing.T) {
 	tell(t, func(_ *testing.T, s *story) {
 		var stalled atomic.Bool
 		th := s.hooked(func(ctx context.Context, cmd redis.Cmder, next redis.ProcessHook) error {
-			if mentions(cmd, "admit ") && stalled.CompareAndSwap(false, true) {
+			if mentions(cmd, `"admit"`) && stalled.CompareAndSwap(false, true) {
 				<-ctx.Done()
 				return ctx.Err()
 			}
@@ -188,7 +188,7 @@ func TestAPermitWhoseReplyWasSlowCountsFromTheStart(t *testing.T) {
 		s.Advance(0)
 		th := s.hooked(func(ctx context.Context, cmd redis.Cmder, next redis.ProcessHook) error {
 			err := next(ctx, cmd)
-			if err == nil && mentions(cmd, "admit ") {
+			if err == nil && mentions(cmd, `"admit"`) {
 				s.Advance(time.Minute)
 				time.Sleep(20 * time.Millisecond)
 			}
@@ -224,7 +224,7 @@ func TestTimeAtAnInnerGateIsAddedToTheOuterPermit(t *testing.T) {
 	tell(t, func(t *testing.T, s *story) {
 		s.Advance(0)
 		th := s.hooked(func(ctx context.Context, cmd redis.Cmder, next redis.ProcessHook) error {
-			if mentions(cmd, "admit gcra") {
+			if mentions(cmd, `"admit","plan":"gcra`) {
 				s.Advance(time.Minute)
 				time.Sleep(20 * time.Millisecond)
 			}
@@ -265,7 +265,7 @@ func TestAJobDoesNotStartOnALeaseThatMayHaveRunOut(t *testing.T) {
 		var slowed atomic.Bool
 		th := s.hooked(func(ctx context.Context, cmd redis.Cmder, next redis.ProcessHook) error {
 			err := next(ctx, cmd)
-			if err == nil && mentions(cmd, "admit ") && slowed.CompareAndSwap(false, true) {
+			if err == nil && mentions(cmd, `"admit"`) && slowed.CompareAndSwap(false, true) {
 				time.Sleep(lease)
 			}
 			return err

@@ -8,9 +8,6 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// neverMicros is NEVER in the scripts.
-const neverMicros = 4.1e15
-
 // until returns the zero time for a time that does not come.
 func until(micros int64) time.Time {
 	if micros >= neverMicros {
@@ -36,8 +33,8 @@ func (g *Gate) Controls(ctx context.Context) (pause *Control, overrides map[stri
 		ends := f.int()
 		control := Control{Until: until(ends), Count: f.int(), Reason: f.token()}
 		switch {
-		case ends <= now || field == "keys":
-		case field == "pause":
+		case f.bad || ends <= now || field == fieldKeyPauses:
+		case field == fieldWholePause:
 			pause = &control
 		default:
 			overrides[field] = control
@@ -60,7 +57,7 @@ func (g *Gate) PausedKeys(ctx context.Context, offset, n int64) ([]Mark, int64, 
 // TrippedKeys is PausedKeys for the circuits that are open or await a probe. A
 // circuit that nothing has touched for an hour, or its decay if longer, is forgotten.
 func (g *Gate) TrippedKeys(ctx context.Context, decay time.Duration, offset, n int64) ([]Mark, int64, error) {
-	return g.marks(ctx, g.keys[keyTripped], g.store.Now().Add(-max(decay, time.Hour)), offset, n)
+	return g.marks(ctx, g.keys[keyTripped], g.store.Now().Add(-max(decay, circuitMemory)), offset, n)
 }
 
 func (g *Gate) marks(ctx context.Context, key string, after time.Time, offset, n int64) ([]Mark, int64, error) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -12,7 +11,7 @@ import (
 // The directory lists the gates where jobs wait, so that workers need not poll
 // the others. It is in a slot of its own and so only a hint: a worker that knows
 // of a line announces it again whenever it is missing.
-const directoryTTL = 26 * time.Hour
+const directoryTTL = lineTTL
 
 func (s *Store) directoryKey() string { return s.prefix + "waiting" }
 

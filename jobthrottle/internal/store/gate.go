@@ -4,24 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
-)
-
-// The names of a gate's fixed keys, in the order that lua/controls.lua expects.
-const (
-	keyControls = iota
-	keyBoard
-	keyPauses
-	keyTripped
-	keyLines
-	keyReady
-	keyBlocked
-	keyAsleep
-	keyOldest
-	keyGrants
-	keyHolds
-	keyReasons
 )
 
 // Gate is one limiter or circuit. Its operations run in the order of their calls.
@@ -33,19 +16,19 @@ type Gate struct {
 	lane   lane
 
 	// Only the goroutine that has the lane uses these.
-	replayKey string
-	batches   int64
-	crowded   bool // it had a line or controls, which allow.lua would only turn back from
+	batches int64
+	crowded bool // it had a line or controls, which allow.lua would only turn back from
 }
 
 // Gate returns a new handle on a gate. Calls share round trips only through one handle.
 func (s *Store) Gate(id GateID) *Gate {
 	prefix := s.gatePrefix(id)
-	keys := []string{"controls", "board", "pauses", "tripped", "lines", "ready", "blocked", "asleep", "oldest", "grants", "holds", "reasons"}
+	keys := fixedKeyNames()
 	for i, name := range keys {
 		keys[i] = prefix + name
 	}
-	return &Gate{store: s, id: id, prefix: prefix, keys: keys, replayKey: prefix + "replay/" + string(s.Nonce())}
+	keys[keyReplay] += "/" + string(s.Nonce())
+	return &Gate{store: s, id: id, prefix: prefix, keys: keys}
 }
 
 func (s *Store) gatePrefix(id GateID) string { return s.prefix + "{" + string(id) + "}:" }
@@ -122,11 +105,11 @@ func decodeRuns(ops []Op, replies []Reply, now int64, rows []int64) error {
 
 func (g *Gate) batch(ctx context.Context, ops []Op, replies []Reply) error {
 	var touched []string
-	args := make([]any, 1, 1+len(ops))
+	list := make(object, 0, 192*len(ops))
 	number := int64(0)
 	for i := range ops {
 		op := &ops[i]
-		args = append(args, op.encode())
+		list = op.appendTo(append(list, ','))
 		if op.Plan != nil {
 			touched = op.Plan.appendKeys(touched, g.prefix, orNone(op.Key))
 		}
@@ -138,22 +121,36 @@ func (g *Gate) batch(ctx context.Context, ops []Op, replies []Reply) error {
 		}
 	}
 	g.batches = max(g.batches, number)
-	args[0] = strconv.FormatInt(number, 10)
+	list[0] = '['
+	args := []any{number, string(append(list, ']'))}
 	slices.Sort(touched)
-	keys := slices.Concat(g.keys, []string{g.replayKey}, slices.Compact(touched))
+	keys := slices.Concat(g.keys, slices.Compact(touched))
 
 	text, err := g.store.run(ctx, g.store.scripts.batch, keys, args).Text()
 	if err != nil {
 		return err
 	}
 	rows := fields{rest: text, sep: "\n"}
-	head := words(rows.text())
-	now, hasLine, hasControls, stirred := head.int(), head.flag(), head.flag(), head.flag()
-	for i := range ops {
-		var ok bool
-		if replies[i], ok = decodeReply(rows.text(), now); !ok || head.bad {
-			return fmt.Errorf("%w: %q", ErrReply, strings.ToValidUTF8(text, "?"))
+	var now int64
+	var hasLine, hasControls, stirred bool
+	for name, value := range named(rows.text()) {
+		switch name {
+		case "now":
+			now = value.int()
+		case "line":
+			hasLine = true
+		case "controls":
+			hasControls = true
+		case "stirred":
+			stirred = true
 		}
+	}
+	ok := now > 0 && strings.Count(text, "\n") == len(ops)
+	for i := 0; ok && i < len(ops); i++ {
+		replies[i], ok = decodeReply(rows.text(), now)
+	}
+	if !ok {
+		return fmt.Errorf("%w: %q", ErrReply, strings.ToValidUTF8(text, "?"))
 	}
 	g.store.heardTime(now)
 	g.crowded = hasLine || hasControls

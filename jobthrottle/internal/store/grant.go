@@ -65,7 +65,7 @@ func (v *Granter) Visit(ctx context.Context, realm Token, queues []Served, retur
 	}
 	s := v.gate.store
 	args := []any{string(realm) + "/", v.slots, served.String(), back.String()}
-	reply, err := s.run(ctx, s.scripts.grant, slices.Concat(v.gate.keys, v.keys), args).Slice()
+	reply, err := s.run(ctx, s.scripts.grant, slices.Concat(v.gate.keys[:keyReplay], v.keys), args).Slice()
 	if err != nil {
 		return Visit{}, err
 	}

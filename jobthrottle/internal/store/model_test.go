@@ -108,7 +108,7 @@ func TestModel(t *testing.T) {
 			for seed := range seeds {
 				t.Run(fmt.Sprintf("%s/seed %d", name, seed), func(t *testing.T) {
 					m := &model{
-						t: t, rand: rand.New(rand.NewPCG(seed, 1)), redis: r, store: store.New(r.Client(), "model", store.Hooks{}),
+						t: t, rand: rand.New(rand.NewPCG(seed, 1)), redis: r, store: strictStore(r, "model"),
 						id: store.LimiterID(store.Escape(t.Name())), plan: store.NewPlan(limits...),
 						slots: map[*job]*spending{}, paused: map[store.Queue]bool{},
 					}

@@ -1,28 +1,8 @@
 package store
 
-import (
-	"math"
-	"strconv"
-	"time"
-)
+import "time"
 
-// Forever is a span with no end.
-const Forever time.Duration = math.MaxInt64
-
-// BlockSpan is how long spare permits may be used for.
-const BlockSpan = 50 * time.Millisecond
-
-// foreverMicros is FOREVER in the scripts.
-const foreverMicros = 1e15
-
-func micros(n int64) time.Duration {
-	if n >= foreverMicros {
-		return Forever
-	}
-	return time.Duration(n) * time.Microsecond
-}
-
-// Kind names an operation in lua/op, where the fields that each reads are listed.
+// Kind names a file in lua/op, which lists the fields that the operation reads.
 type Kind string
 
 // The operations.
@@ -108,39 +88,32 @@ func (op *Op) plain() bool {
 	return op.Kind == Acquire && op.Plan != nil && op.Plan.timed && op.Cost > 0 && op.Margin == 0
 }
 
-func (op *Op) encode() string {
-	plan := ""
+// appendTo writes the fields that are set, under the names that the scripts read.
+// A new field also needs its unset value in batch.lua.
+func (op *Op) appendTo(o object) object {
+	o = append(o, '{')
+	o.text("kind", string(op.Kind))
 	if op.Plan != nil {
-		plan = op.Plan.Text
+		o.text("plan", op.Plan.Text)
 	}
-	b := append(make([]byte, 0, 256), op.Kind...)
-	for _, text := range [...]string{
-		plan, string(op.Key), string(op.Lease), string(op.Queue), string(op.Task),
-		string(op.Route), string(op.Via), string(op.Outcome), string(op.Text),
-	} {
-		b = append(append(b, ' '), orNone(Token(text))...)
-	}
-	for _, n := range [...]int64{
-		op.Cost, op.Since, op.At, toMicros(op.Delay), toMicros(op.Margin), op.Spare, toMicros(op.Span), toMicros(op.Hold), op.Paid,
-	} {
-		b = strconv.AppendInt(append(b, ' '), n, 10)
-	}
-	return string(b)
-}
-
-func orNone(t Token) Token {
-	if t == "" {
-		return None
-	}
-	return t
-}
-
-// toMicros rounds up, so that a short span is not taken for none.
-func toMicros(d time.Duration) int64 {
-	if d >= foreverMicros*time.Microsecond {
-		return foreverMicros
-	}
-	return max(int64((d+time.Microsecond-1)/time.Microsecond), 0)
+	o.text("key", string(op.Key))
+	o.number("cost", op.Cost)
+	o.number("at", op.At)
+	o.span("delay", op.Delay)
+	o.span("margin", op.Margin)
+	o.text("lease", string(op.Lease))
+	o.text("queue", string(op.Queue))
+	o.text("task", string(op.Task))
+	o.text("route", string(op.Route))
+	o.number("since", op.Since)
+	o.text("via", string(op.Via))
+	o.number("spare", op.Spare)
+	o.text("outcome", string(op.Outcome))
+	o.text("text", string(op.Text))
+	o.span("span", op.Span)
+	o.span("hold", op.Hold)
+	o.number("paid", op.Paid)
+	return append(o, '}')
 }
 
 // Verdict is the answer to a request for a permit.
@@ -154,32 +127,64 @@ const (
 	Behind            // there is room, but others came first
 )
 
-// Reply is the result of an Op. lua/op/reply.lua describes the fields.
+// Reply is the result of an Op. A field that the operation does not name is zero.
 type Reply struct {
 	Verdict  Verdict
-	Index    int // the deciding limit in the plan, or -1 for none
-	Count    int64
-	Capacity int64
-	Free     int64
-	Wait     time.Duration
-	Reset    time.Duration
-	Since    int64
-	Place    int64
-	ETA      time.Duration
-	Delay    time.Duration
-	Spare    int64
-	Granted  bool
-	Tripped  bool // the circuit is not closed
-	Text     Token
-	Now      int64 // Redis's clock in microseconds
+	Index    int           // the deciding limit in the plan, or -1 for none
+	Count    int64         // that limit's count, with any override
+	Capacity int64         // the most that it admits at once
+	Free     int64         // its permits left; negative when overdrawn
+	Wait     time.Duration // until a refused call could pass
+	Reset    time.Duration // until that limit is full again
+	Since    int64         // the job's first arrival, in microseconds
+	Place    int64         // the job's place in its line, from 1
+	ETA      time.Duration // until the job can expect to start
+	Delay    time.Duration // how long an admitted job must wait before it starts
+	Spare    int64         // extra permits taken for the next [BlockSpan]
+	Granted  bool          // the job holds a grant
+	Tripped  bool          // the circuit is not closed
+	Text     Token         // a pause's reason, a circuit's last cause, or a line's plan
+	Now      int64         // Redis's clock in microseconds
 }
 
 func decodeReply(row string, now int64) (Reply, bool) {
-	f := words(row)
-	r := Reply{
-		Verdict: Verdict(f.int()), Index: int(f.int()) - 1, Count: f.int(), Capacity: f.int(), Free: f.int(),
-		Wait: micros(f.int()), Reset: micros(f.int()), Since: f.int(), Place: f.int(), ETA: micros(f.int()),
-		Delay: micros(f.int()), Spare: f.int(), Granted: f.flag(), Tripped: f.flag(), Text: f.token(), Now: now,
+	r := Reply{Index: -1, Text: None, Now: now}
+	for name, value := range named(row) {
+		switch name {
+		case "verdict":
+			r.Verdict = Verdict(value.int())
+		case "index":
+			r.Index = int(value.int()) - 1
+		case "count":
+			r.Count = value.int()
+		case "capacity":
+			r.Capacity = value.int()
+		case "free":
+			r.Free = value.int()
+		case "wait":
+			r.Wait = micros(value.int())
+		case "reset":
+			r.Reset = micros(value.int())
+		case "since":
+			r.Since = value.int()
+		case "place":
+			r.Place = value.int()
+		case "eta":
+			r.ETA = micros(value.int())
+		case "delay":
+			r.Delay = micros(value.int())
+		case "spare":
+			r.Spare = value.int()
+		case "granted":
+			r.Granted = value.flag()
+		case "tripped":
+			r.Tripped = value.flag()
+		case "text":
+			r.Text = value.token()
+		}
+		if value.bad {
+			return Reply{}, false
+		}
 	}
-	return r, !f.bad
+	return r, true
 }

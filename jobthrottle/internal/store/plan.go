@@ -2,7 +2,6 @@ package store
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -165,27 +164,3 @@ func (p *Plan) appendKeys(keys []string, prefix string, key Token) []string {
 	}
 	return keys
 }
-
-// fields reads a record from left to right, and remembers if any of it was bad.
-type fields struct {
-	rest, sep string
-	bad       bool
-}
-
-func words(record string) fields { return fields{rest: record, sep: " "} }
-
-func (f *fields) text() string {
-	field, rest, _ := strings.Cut(f.rest, f.sep)
-	f.rest = rest
-	return field
-}
-
-func (f *fields) token() Token { return Token(f.text()) }
-
-func (f *fields) int() int64 {
-	n, err := strconv.ParseInt(f.text(), 10, 64)
-	f.bad = f.bad || err != nil
-	return n
-}
-
-func (f *fields) flag() bool { return f.int() != 0 }

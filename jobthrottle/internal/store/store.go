@@ -35,7 +35,7 @@ type Store struct {
 	rdb     redis.UniversalClient
 	prefix  string
 	hooks   Hooks
-	scripts scripts
+	scripts *scripts
 
 	instance string
 	serial   atomic.Int64
@@ -91,7 +91,7 @@ func (s *Store) Now() time.Time {
 
 // SyncClock reads Redis's clock, for a process that has not run a script lately.
 func (s *Store) SyncClock(ctx context.Context) error {
-	now, err := s.run(ctx, s.scripts.clock, []string{s.prefix + "clock"}, nil).Int64()
+	now, err := s.run(ctx, s.scripts.now, []string{s.prefix + "clock"}, nil).Int64()
 	if err == nil {
 		s.heardTime(now)
 	}

@@ -7,6 +7,9 @@
 --        run's admitted calls and one for its refused calls, if it has any: their
 --        number, the deciding limit (from 1), its permits left after them, their
 --        wait (0 if admitted), and the limit's span until reset.
+local clock = require 'clock'
+local now, FOREVER = clock.now, require('shared').FOREVER
+
 if redis.call('EXISTS', KEYS[1], KEYS[2]) > 0 then return {} end
 
 local reply, size, first_key = { now, 0, 0, 0, 0, 0 }, 1, 2
@@ -26,15 +29,15 @@ for i = 1, #ARGV, 3 do
       kind, count, window, extra, from = string.match(plan, '(%a)[^,]*,[^,]*,(%d+),(%d+),(%d+)()', from)
       limits = limits + 1
       local key, spending = KEYS[first_key + limits], pass == 'try' or pass == 'spend'
-      local step = kind == 's' and sliding or kind == 'g' and gcra or kind == 't' and token or fixed
+      local step = require(kind == 's' and 'rate/sliding' or kind == 'g' and 'rate/gcra' or kind == 't' and 'rate/token' or 'rate/fixed')
       local own_free, own_wait, own_reset, value =
-        step(redis.call('GET', key), now, count + 0, window + 0, extra + 0, n, spending and now, 0)
+        step(redis.call('GET', key), now, count + 0.0, window + 0.0, extra + 0.0, n, spending and now, 0)
       if spending and own_wait == 0 and own_reset < FOREVER then
-        redis.call('SET', key, value, 'PX', string.format('%d', own_reset / 1000 + ttl_slack_ms))
+        redis.call('SET', key, value, 'PX', clock.ttl_ms(own_reset))
       elseif spending and own_wait == 0 then
         redis.call('SET', key, value)
       elseif pass == 'wait' and (kind == 'g' or kind == 't') and own_reset > 0 then
-        outlast(key, own_reset) -- these drain more slowly once their limit is lowered
+        clock.outlast(key, own_reset) -- these drain more slowly once their limit is lowered
       end
       if not index or own_wait > wait or own_wait == wait and own_free < free then
         index, free, wait, reset = limits, own_free, own_wait, own_reset

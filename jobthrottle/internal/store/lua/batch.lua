@@ -1,36 +1,61 @@
 -- Runs one process's operations on one gate, in order. Safe to replay: the
 -- reply is kept under the batch's number, and a batch runs only once.
 --
--- KEYS      the gate's fixed keys, the caller's replay key, then buckets and lines
--- ARGV[1]   the batch's number, or 0 if running it twice would do no harm
--- ARGV[2..] ops: "kind plan key lease queue task route via outcome text cost
---           since at delay margin spare span hold paid"
--- Reply: rows of text. The first is "now has_line has_controls stirred", and one
---        follows for each op (see encode_reply).
-local REPLAY, REPLAY_TTL_MS = KEYS[13], 60000
-local OP = '^' .. string.rep('(%S+) ', 10) .. string.rep('(%d+) ', 8) .. '(%d+)$'
+-- KEYS     the gate's fixed keys, then the buckets and lines that the ops touch
+-- ARGV[1]  the batch's number, or 0 if running it twice would do no harm
+-- ARGV[2]  a JSON list of ops, each with its kind and the fields that are set
+-- Reply: rows of " name=value", without the values that are 0 or false. The first
+--        row is about the gate, and one follows for each op.
+--
+-- An op's kind names a file in op/. That returns a function from the op to its
+-- reply, and lists the fields that it reads. Op and Reply in op.go describe them.
+local shared = require 'shared'
+local keys = require 'keys'
+local clock = require 'clock'
+local controls = require 'controls'
+local bucket = require 'bucket'
+local board = require 'line/board'
+local NONE = shared.NONE
+local now, call = clock.now, redis.call
+local format, match = string.format, string.match
+
+local REPLAY_TTL_MS = 60000 -- longer than go-redis goes on retrying
+
+-- What a field is when an op does not set it.
+local UNSET = { __index = {
+  plan = NONE, key = NONE, lease = NONE, queue = NONE, task = NONE, route = NONE, via = NONE, outcome = NONE, text = NONE,
+  cost = 0, since = 0, at = 0, delay = 0, margin = 0, spare = 0, span = 0, hold = 0, paid = 0,
+} }
+
+local function encode(reply)
+  local row = ''
+  for name, value in pairs(reply) do
+    if value == true then
+      row = row .. ' ' .. name .. '=1'
+    elseif type(value) == 'string' then
+      row = row .. ' ' .. name .. '=' .. value
+    elseif value and value ~= 0 then
+      -- A span ends at FOREVER, and a time at NEVER.
+      row = format('%s %s=%d', row, name, value < shared.NEVER and value or shared.NEVER)
+    end
+  end
+  return row
+end
 
 local number = tonumber(ARGV[1])
 if number > 0 then
-  local last, reply = match(call('GET', REPLAY) or '0 ', '^(%d+) (.*)')
+  local last, reply = match(call('GET', keys.REPLAY) or '0 ', '^(%d+) (.*)')
   if tonumber(last) >= number then return reply end
 end
 
-load_board()
 local rows = { '' }
-for i = 2, #ARGV do
-  local kind, plan, key, lease, queue, task, route, via, outcome, text,
-    cost, since, at, delay, margin, spare, span, hold, paid = match(ARGV[i], OP)
-  rows[i] = encode_reply(ops[kind]({
-    plan = plan, key = key, lease = lease, queue = queue, task = task, route = route, via = via,
-    outcome = outcome, text = text, cost = tonumber(cost), since = tonumber(since), at = tonumber(at),
-    delay = tonumber(delay), margin = tonumber(margin), spare = tonumber(spare),
-    span = tonumber(span), hold = tonumber(hold), paid = tonumber(paid),
-  }))
+for i, op in ipairs(cjson.decode(ARGV[2])) do
+  rows[i + 1] = encode(require('op/' .. op.kind)(setmetatable(op, UNSET)))
 end
-save_all()
+bucket.save()
+board.save()
 
-rows[1] = format('%d %d %d %d', now, board and 1 or 0, next(controls) and 1 or 0, stirred and 1 or 0)
+rows[1] = encode({ now = now, line = board.exists, controls = next(controls.in_force) ~= nil, stirred = board.stirred })
 local reply = table.concat(rows, '\n')
-if number > 0 then call('SET', REPLAY, ARGV[1] .. ' ' .. reply, 'PX', REPLAY_TTL_MS) end
+if number > 0 then call('SET', keys.REPLAY, ARGV[1] .. ' ' .. reply, 'PX', REPLAY_TTL_MS) end
 return reply

@@ -4,7 +4,7 @@
 -- joined by ";". The id opens with the algorithm's name. The scope is empty
 -- (overall), "*" (for each key) or ":name".
 --
--- Every algorithm has these operations on a bucket b:
+-- Every file in algorithm/ has these operations on a bucket b:
 --   load(b, value)      reads the stored string, which may be false
 --   free(b)             permits available now; negative when overdrawn
 --   wait(b, n)          span until n more permits have been admitted; n may
@@ -21,52 +21,25 @@
 --
 -- A stamp is {at, delay, margin, lease}: the permit was taken at `at`, its work
 -- starts `delay` later, and may reach the upstream `margin` after that.
-local algorithms, plans, buckets, opened = {}, {}, {}, {}
+local shared = require 'shared'
+local keys = require 'keys'
+local clock = require 'clock'
+local controls = require 'controls'
+local FOREVER = shared.FOREVER
+local call = redis.call
+local min = math.min
 
--- The operations of a rate algorithm, on the value in b.value.
-local function from_rate(rate)
-  local function step(b, n, start, margin)
-    return rate.step(b.value, now, b.count, b.window, b.extra, n, start, margin)
-  end
-  local function spend(b, n, start, margin)
-    b.value = select(4, step(b, n, start, margin))
-  end
-  return {
-    rate = rate, bursts = rate.bursts, drains = rate.drains, reserves = rate.reserves, lead = rate.lead,
-    load = function(b, value)
-      b.value = value
-      spend(b, 0, now, 0) -- drops what has aged out
-    end,
-    free = function(b) return (step(b, 0)) end,
-    wait = function(b, n) return (select(2, step(b, n))) end,
-    reset = function(b) return (select(3, step(b, 0))) end,
-    take = function(b, n, stamp) spend(b, n, stamp.at + stamp.delay, stamp.margin) end,
-    refund = function(b, n, stamp) b.value = b.value and rate.refund(b, n, stamp) end,
-    spare = rate.spare and function(b) return rate.spare(b, (step(b, 0))) end,
-    encode = function(b)
-      local _, _, reset = step(b, 0)
-      return reset > 0 and b.value, reset
-    end,
-  }
-end
-
-local function algorithm(name)
-  local algo = algorithms[name]
-  if not algo then
-    algo = rates[name] and from_rate(rates[name]) or constructors[name](algorithm)
-    algorithms[name] = algo
-  end
-  return algo
-end
+local LIMIT = '((%a+)[^,]*),([^,]*),(%d+),(%d+),(%d+)[^;]*'
+local plans, buckets, opened = {}, {}, {}
 
 local function limits_of(plan)
   local limits = plans[plan]
   if not limits then
     limits = {}
-    for id, name, scope, count, window, extra in string.gmatch(plan, '((%a+)[^,]*),([^,]*),(%d+),(%d+),(%d+)') do
+    for id, name, scope, count, window, extra in string.gmatch(plan, LIMIT) do
       limits[#limits + 1] = {
-        id = id, algo = algorithm(name), scope = scope,
-        count = tonumber(count), window = tonumber(window), extra = tonumber(extra),
+        id = id, algo = require('algorithm/' .. name) or require 'algorithm/unknown', scope = scope,
+        count = count + 0.0, window = window + 0.0, extra = extra + 0.0, -- floats, whose products cannot wrap
       }
     end
     plans[plan] = limits
@@ -84,7 +57,7 @@ local function open_bucket(redis_key, limit, override)
     return b
   end
   b = {
-    redis_key = redis_key, algo = algo, dirty = false,
+    redis_key = redis_key, algo = algo, dirty = false, value = false, name = false, overall = false,
     count = count, window = limit.window, extra = limit.extra, capacity = capacity,
   }
   algo.load(b, not algo.own_key and call('GET', redis_key))
@@ -93,7 +66,23 @@ local function open_bucket(redis_key, limit, override)
   return b
 end
 
-local function save_buckets()
+local function name_of(limit, key)
+  return limit.id .. (limit.scope == '*' and ':' .. key or limit.scope)
+end
+
+-- The buckets of a plan for one key, with overrides applied.
+local function open_plan(plan, key)
+  local list = {}
+  for i, limit in ipairs(limits_of(plan)) do
+    local name, override = name_of(limit, key), controls.in_force[limit.id]
+    local b = open_bucket(keys.PREFIX .. name, limit, override and override.count)
+    b.name, b.overall, b.overridden = name, limit.scope == '', override ~= nil
+    list[i] = b
+  end
+  return list
+end
+
+local function save()
   for i = 1, #opened do
     local b = opened[i]
     if b.dirty and not b.algo.own_key then
@@ -103,10 +92,10 @@ local function save_buckets()
       elseif span >= FOREVER then
         call('SET', b.redis_key, value)
       else
-        call('SET', b.redis_key, value, 'PX', ttl_ms(span))
+        call('SET', b.redis_key, value, 'PX', clock.ttl_ms(span))
       end
     elseif b.algo.drains and b.value then
-      outlast(b.redis_key, b.algo.reset(b))
+      clock.outlast(b.redis_key, b.algo.reset(b))
     end
   end
 end
@@ -156,3 +145,8 @@ local function slowest(list, cost, wait_for)
   end
   return index, min(longest, FOREVER)
 end
+
+return {
+  limits_of = limits_of, name_of = name_of, open_plan = open_plan, save = save, units = units,
+  take_all = take_all, tightest = tightest, hinted_wait = hinted_wait, slowest = slowest,
+}

@@ -10,7 +10,23 @@
 -- Reply: now; the span until the next visit is due, or -1 if nobody waits;
 --        wakes, "queue task wakes_so_far" each, where -1 asks only whether the
 --        task is still there; keys to declare on the next call.
+local shared = require 'shared'
+local keys = require 'keys'
+local clock = require 'clock'
+local controls = require 'controls'
+local bucket = require 'bucket'
+local board = require 'line/board'
+local obstacles = require 'line/obstacles'
+local lines = require 'line/lines'
+local grants = require 'line/grants'
+local callers = require 'line/callers'
+local FOREVER, NONE, GRANT_LIFE = shared.FOREVER, shared.NONE, shared.GRANT_LIFE
+local now, call = clock.now, redis.call
+local format, match, sub = string.format, string.match, string.sub
+local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
+
 local STEPS = 96         -- bounds the work of one call
+local MOST_CLEARED, MOST_READY, MOST_BLOCKED = 48, 48, 32 -- obstacles cleared, and lines declared ahead, in one call
 local POLLED = 1000000   -- how long a queue counts as served after a worker says so
 local ABANDONED = 60000000
 local realm, slots = ARGV[1], tonumber(ARGV[2])
@@ -26,41 +42,41 @@ end
 
 local function hand_over(grant)
   if not in_realm(grant.queue) then
-    return put_grant(grant, now) -- for a worker of that realm to collect
+    return grants.put(grant, now) -- for a worker of that realm to collect
   end
-  if sub(grant.holds, -#ELSEWHERE) == ELSEWHERE then
+  if sub(grant.holds, -#grants.ELSEWHERE) == grants.ELSEWHERE then
     wakes[#wakes + 1] = grant.id .. ' -1'
-    return put_grant(grant, min(now + GRANT_TTL, grant.lapses_at))
+    return grants.put(grant, min(now + GRANT_LIFE, grant.lapses_at))
   end
   wakes[#wakes + 1] = format('%s %d', grant.id, grant.wakes)
   grant.wakes = grant.wakes + 1
-  put_grant(grant, now + GRANT_TTL)
+  grants.put(grant, now + GRANT_LIFE)
 end
 
 local function hear_caller()
   for name, rank, weight, state in string.gmatch(ARGV[3], '(%S+) (%d+) (%d+) (%a+)') do
-    local queue = queue_named(name)
+    local queue = board.queue_named(name)
     if weight ~= '0' then queue.rank, queue.weight = tonumber(rank), tonumber(weight) end
     if state ~= 'busy' then queue.polled_until = state == 'polled' and now + POLLED or 0 end
   end
   for queue, task in string.gmatch(ARGV[4], '(%S+) (%S+)') do
-    local grant = find_grant(queue, task)
-    if grant then end_grant(grant) end
+    local grant = grants.find(queue, task)
+    if grant then grants.finish(grant) end
   end
 end
 
 -- A lapsed grant holds nothing, but still counts against its queue until it is
 -- claimed, so a queue whose workers are all busy is not flooded.
 local function repeat_wakes()
-  for _, id in ipairs(call('ZRANGEBYSCORE', GRANTS, '-inf', int(now), 'LIMIT', 0, 512)) do
-    local grant = find_grant(match(id, '^(%S+) (%S+)'))
+  for _, id in ipairs(call('ZRANGEBYSCORE', keys.GRANTS, '-inf', clock.int(now), 'LIMIT', 0, 512)) do
+    local grant = grants.find(match(id, '^(%S+) (%S+)'))
     if grant.lapses_at <= now then
-      note_delay(grant)
-      count_holds(grant.holds, -1)
+      grants.note_delay(grant)
+      grants.count_holds(grant.holds, -1)
       grant.holds = ''
     end
     if not in_realm(grant.queue) and grant.lapses_at + ABANDONED <= now then
-      end_grant(grant)
+      grants.finish(grant)
     else
       hand_over(grant)
     end
@@ -70,18 +86,17 @@ end
 -- Readies the lines whose obstacles are due. Returns whether more are.
 local function clear_obstacles()
   if board.relook then
-    local ahead = call('ZRANGEBYSCORE', ASLEEP, '(0', '+inf', 'LIMIT', 0, 500)
-    for _, obstacle in ipairs(ahead) do call('ZADD', ASLEEP, 0, obstacle) end
+    local ahead = call('ZRANGEBYSCORE', keys.ASLEEP, '(0', '+inf', 'LIMIT', 0, 500)
+    for _, obstacle in ipairs(ahead) do call('ZADD', keys.ASLEEP, 0, obstacle) end
     board.relook = #ahead == 500
     if board.relook then return true end
   end
-  local due = call('ZRANGEBYSCORE', ASLEEP, '-inf', int(now), 'LIMIT', 0, STEPS / 2)
+  local due = call('ZRANGEBYSCORE', keys.ASLEEP, '-inf', clock.int(now), 'LIMIT', 0, MOST_CLEARED)
   for _, obstacle in ipairs(due) do
-    call('ZREM', ASLEEP, obstacle)
-    sleeping[obstacle] = false
-    for _, queue in ipairs(board.queues) do ready_next(obstacle, queue.name) end
+    obstacles.clear(obstacle)
+    for _, queue in ipairs(board.queues) do lines.ready_next(obstacle, queue.name) end
   end
-  return #due == STEPS / 2
+  return #due == MOST_CLEARED
 end
 
 -- The highest rank goes first, and within a rank the queue that has had least for
@@ -102,7 +117,7 @@ local function next_line()
       end
     end
     if not best then return end
-    local line = first_lines(best.name, 1)[1]
+    local line = lines.first(best.name, 1)[1]
     if line then return line, best end
     best.drained = true
   end
@@ -110,11 +125,11 @@ end
 
 -- Lists a line's keys for the next call. Returns whether this call has them all.
 local function declare(line)
-  local keys, all = { line.redis_key }, true
-  for _, limit in ipairs(limits_of(line.plan)) do
-    keys[#keys + 1] = PREFIX .. bucket_name(limit, line.key)
+  local needed, all = { line.redis_key }, true
+  for _, limit in ipairs(bucket.limits_of(line.plan)) do
+    needed[#needed + 1] = keys.PREFIX .. bucket.name_of(limit, line.key)
   end
-  for _, key in ipairs(keys) do
+  for _, key in ipairs(needed) do
     all = all and declared[key]
     if not listed[key] then listed[key], wanted_keys[#wanted_keys + 1] = true, key end
   end
@@ -122,9 +137,11 @@ local function declare(line)
 end
 
 local function declare_upcoming(line)
-  local upcoming = first_lines(line.queue, STEPS / 2)
+  local upcoming = lines.first(line.queue, MOST_READY)
   if line.obstacle ~= NONE then
-    for _, behind in ipairs(first_lines(line.queue, STEPS / 3, line.obstacle)) do upcoming[#upcoming + 1] = behind end
+    for _, behind in ipairs(lines.first(line.queue, MOST_BLOCKED, line.obstacle)) do
+      upcoming[#upcoming + 1] = behind
+    end
   end
   for _, other in ipairs(upcoming) do declare(other) end
 end
@@ -137,63 +154,73 @@ end
 
 -- What keeps a line's head from its permit, and for how long.
 local function obstacle_of(line, list, cost)
-  local paused, pause = pause_of(line.key)
+  local paused, pause = controls.pause_of(line.key)
   if paused > 0 then return pause, paused end
   local rest = 'rest:' .. line.route
-  if line.route ~= NONE and is_asleep(rest) then return rest end
+  if line.route ~= NONE and obstacles.is_asleep(rest) then return rest end
 
   local obstacle, longest = nil, 0
   for _, b in ipairs(list) do
     -- A job too big for an override must not hold up the smaller ones.
-    if units(b, cost) > b.capacity then return 'size:' .. line.key, FOREVER end
-    local wait = wait_behind_promises(b, units(b, cost)) - lead_of(b)
-    if callers_at(b).kept > 0 then wait = min(wait, callers_at(b).kept_until - now) end
+    if bucket.units(b, cost) > b.capacity then return 'size:' .. line.key, FOREVER end
+    local wait = callers.wait_behind_promises(b, bucket.units(b, cost)) - lead_of(b)
+    if callers.at(b).kept > 0 then wait = min(wait, callers.at(b).kept_until - now) end
     if wait > longest then obstacle, longest = b.name, min(wait, FOREVER) end
   end
   if obstacle then return obstacle, longest end
   -- Permits go to those who waited for them, or a large cost would never fit.
   for _, b in ipairs(list) do
-    if units(b, cost) > 0 and is_asleep(b.name) then return b.name end
+    if bucket.units(b, cost) > 0 and obstacles.is_asleep(b.name) then return b.name end
   end
 end
 
 -- Whether only the job itself can tell what its limits are now.
 local function outdated(line, list, cost)
   for _, b in ipairs(list) do
-    if units(b, cost) > b.capacity and not b.overridden then return true end
+    if bucket.units(b, cost) > b.capacity and not b.overridden then return true end
   end
   return line.epoch ~= board.epoch and line.plan ~= board.plan
 end
 
 local function serve(line, queue)
-  local entry = head_of(line)
-  if not entry then return resize(line, 0) end
+  local entry = lines.head_of(line)
+  if not entry then return lines.resize(line, 0) end
   local task, cost = match(entry, '^(%S+) (%d+)')
-  local list = open_plan(line.plan, line.key)
+  local list = bucket.open_plan(line.plan, line.key)
   cost = tonumber(cost)
+
+  -- A newer worker wrote these limits. One job is woken now and then, so that a
+  -- worker can put the line under limits that this one knows.
+  for _, b in ipairs(list) do
+    if b.algo.unknown then
+      lines.block(line, 'unknown:' .. line.queue .. line.key, GRANT_LIFE)
+      hand_over(grants.new(queue, task, grants.claim_of(line.key, cost), '', GRANT_LIFE))
+      return lines.remove_entry(line, entry)
+    end
+  end
 
   if outdated(line, list, cost) then
     local look = 'look:' .. line.queue .. line.key
-    block(line, look, GRANT_TTL)
-    hand_over(new_grant(queue, task, claim_of(line.key, cost), ' 0 ' .. look, GRANT_TTL))
-    return remove_entry(line, entry)
+    lines.block(line, look, GRANT_LIFE)
+    hand_over(grants.new(queue, task, grants.claim_of(line.key, cost), ' 0 ' .. look, GRANT_LIFE))
+    return lines.remove_entry(line, entry)
   end
 
   local obstacle, span = obstacle_of(line, list, cost)
-  if obstacle then return block(line, obstacle, span) end
-  if serve_callers(list) then return end
+  if obstacle then return lines.block(line, obstacle, span) end
+  if callers.serve(list) then return end
 
-  pass_callers(list)
-  hand_over(new_grant(queue, task, claim_of(line.key, cost), holds_for(list, cost), GRANT_TTL))
+  callers.pass(list)
+  hand_over(grants.new(queue, task, grants.claim_of(line.key, cost), grants.holds_for(list, cost), GRANT_LIFE))
   -- A queue earns no credit for the time it had nobody waiting.
   board.pass = max(queue.pass, board.pass)
   queue.pass = board.pass + ceil(1000000 / queue.weight)
-  remove_entry(line, entry)
+  lines.remove_entry(line, entry)
   if line.size > 0 then
-    step_out(line)
-    to_back(line)
+    lines.step_out(line)
+    lines.to_back(line)
   else
-    dismiss_callers(list)
+    callers.dismiss(list)
   end
 end
 
@@ -212,7 +239,7 @@ local function serve_lines()
 end
 
 local function next_visit()
-  local due = tonumber(call('ZRANGE', ASLEEP, 0, 0, 'WITHSCORES')[2] or NEVER)
+  local due = tonumber(call('ZRANGE', keys.ASLEEP, 0, 0, 'WITHSCORES')[2] or shared.NEVER)
   for _, queue in ipairs(board.queues) do
     -- Another realm's workers may grant for this one, and cannot tell it.
     if queue.polled_until > now and not in_realm(queue.name) then due = min(due, now + 20000) end
@@ -220,14 +247,14 @@ local function next_visit()
   return min(max(due - now, 0), FOREVER)
 end
 
-load_board()
 local unfinished = false
-if board then
-  open_board()
+if board.exists then
+  board.open()
   hear_caller()
   repeat_wakes()
   unfinished = clear_obstacles()
   if not board.relook then unfinished = serve_lines() or unfinished end
 end
-save_all()
-return { now, not board and -1 or unfinished and 0 or next_visit(), wakes, wanted_keys }
+bucket.save()
+board.save()
+return { now, not board.exists and -1 or unfinished and 0 or next_visit(), wakes, wanted_keys }

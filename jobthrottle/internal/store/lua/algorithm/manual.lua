@@ -2,37 +2,41 @@
 -- them only by hand.
 --
 -- Value: the balance. It never expires, since someone may have paid for it.
-function constructors.manual()
-  local A = {}
+local shared = require 'shared'
+local FOREVER = shared.FOREVER
+local format = string.format
+local min, max = math.min, math.max
 
-  function A.load(b, value)
-    b.balance = value and tonumber(value) or b.extra
-  end
-
-  function A.free(b)
-    return min(b.balance, b.count)
-  end
-
-  function A.wait(b, n)
-    return n > A.free(b) and FOREVER or 0
-  end
-
-  function A.take(b, n)
-    b.balance = b.balance - n
-  end
-
-  -- A balance above a lowered capacity is kept.
-  function A.refund(b, n)
-    b.balance = max(min(b.balance + n, b.count), b.balance)
-  end
-
-  function A.reset(b)
-    return A.wait(b, b.count)
-  end
-
-  function A.encode(b)
-    return format('%d', b.balance), FOREVER
-  end
-
-  return A
+local function load(b, value)
+  b.balance = value and tonumber(value) or b.extra
 end
+
+local function free(b)
+  return min(b.balance, b.count)
+end
+
+local function wait(b, n)
+  return n > free(b) and FOREVER or 0
+end
+
+local function take(b, n)
+  b.balance = b.balance - n
+end
+
+-- A balance above a lowered capacity is kept.
+local function refund(b, n)
+  b.balance = max(min(b.balance + n, b.count), b.balance)
+end
+
+local function reset(b)
+  return wait(b, b.count)
+end
+
+local function encode(b)
+  return format('%d', b.balance), FOREVER
+end
+
+return {
+  load = load, free = free, wait = wait, take = take, refund = refund, reset = reset,
+  encode = encode,
+}

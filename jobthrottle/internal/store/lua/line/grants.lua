@@ -5,7 +5,16 @@
 -- GRANTS scores "queue task" by when to wake the task next. In HOLDS:
 --   "grant queue task"  "lapses_at wakes claim" and then " units obstacle" for each hold
 --   "held obstacle"     the units of all grants that have not lapsed
-local GRANT_TTL = 2000000
+local shared = require 'shared'
+local keys = require 'keys'
+local clock = require 'clock'
+local bucket = require 'bucket'
+local board = require 'line/board'
+local obstacles = require 'line/obstacles'
+local GRANT_LIFE = shared.GRANT_LIFE
+local now, call = clock.now, redis.call
+local format, match = string.format, string.match
+local min, max = math.min, math.max
 
 -- Ends the holds of a grant whose job waits at another gate, until it lapses.
 local ELSEWHERE = ' 0 elsewhere'
@@ -14,7 +23,7 @@ local totals, changed_totals = {}, {}
 
 local function held(obstacle)
   if not totals[obstacle] then
-    totals[obstacle] = tonumber(call('HGET', HOLDS, 'held ' .. obstacle) or 0)
+    totals[obstacle] = tonumber(call('HGET', keys.HOLDS, 'held ' .. obstacle) or 0)
   end
   return totals[obstacle]
 end
@@ -23,7 +32,7 @@ local function count_holds(holds, sign, quietly)
   for n, obstacle in string.gmatch(holds, ' (%d+) (%S+)') do
     totals[obstacle] = held(obstacle) + sign * tonumber(n)
     changed_totals[obstacle] = true
-    if sign < 0 and not quietly then rouse(obstacle) end
+    if sign < 0 and not quietly then obstacles.rouse(obstacle) end
   end
 end
 
@@ -35,14 +44,14 @@ end
 local function holds_for(list, cost)
   local holds = ''
   for _, b in ipairs(list) do
-    holds = holds .. format(' %d %s', units(b, cost), b.name)
+    holds = holds .. format(' %d %s', bucket.units(b, cost), b.name)
   end
   return holds
 end
 
-local function find_grant(queue, task)
+local function find(queue, task)
   local id = queue .. ' ' .. task
-  local record = call('HGET', HOLDS, 'grant ' .. id)
+  local record = call('HGET', keys.HOLDS, 'grant ' .. id)
   if record then
     local lapses_at, wakes, claim, holds = match(record, '^(%d+) (%d+) (%S+)(.*)')
     return { id = id, queue = queue, lapses_at = tonumber(lapses_at), wakes = tonumber(wakes), claim = claim, holds = holds }
@@ -50,50 +59,56 @@ local function find_grant(queue, task)
 end
 
 -- The grant of an op's job, if it is for that op's key and cost.
-local function grant_for(op)
-  local grant = board and find_grant(op.queue, op.task)
+local function of(op)
+  local grant = board.exists and find(op.queue, op.task)
   return grant and grant.claim == claim_of(op.key, op.cost) and grant
 end
 
-local function put_grant(grant, wake_at)
-  call('HSET', HOLDS, 'grant ' .. grant.id, format('%d %d %s%s', grant.lapses_at, grant.wakes, grant.claim, grant.holds))
-  call('ZADD', GRANTS, int(wake_at), grant.id)
+local function put(grant, wake_at)
+  call('HSET', keys.HOLDS, 'grant ' .. grant.id, format('%d %d %s%s', grant.lapses_at, grant.wakes, grant.claim, grant.holds))
+  call('ZADD', keys.GRANTS, clock.int(wake_at), grant.id)
 end
 
 -- A queue whose workers are slow to come leaves capacity idle. It is then tardy,
 -- and goes after the others of its rank, for four times as long as that lasted.
 local function note_delay(grant)
-  local idle = min(now - grant.lapses_at, 0) + GRANT_TTL
-  if grant.holds ~= '' and idle > GRANT_TTL / 8 then
-    local queue = queue_named(grant.queue)
+  local idle = min(now - grant.lapses_at, 0) + GRANT_LIFE
+  if grant.holds ~= '' and idle > GRANT_LIFE / 8 then
+    local queue = board.queue_named(grant.queue)
     queue.tardy_until = max(queue.tardy_until, now + 4 * idle)
   end
 end
 
 -- Ends a grant. When it was claimed, the capacity is spent and frees no line.
-local function end_grant(grant, claimed)
+local function finish(grant, claimed)
   count_holds(grant.holds, -1, claimed)
-  call('HDEL', HOLDS, 'grant ' .. grant.id)
-  call('ZREM', GRANTS, grant.id)
-  local queue = queue_named(grant.queue)
+  call('HDEL', keys.HOLDS, 'grant ' .. grant.id)
+  call('ZREM', keys.GRANTS, grant.id)
+  local queue = board.queue_named(grant.queue)
   queue.grants = max(queue.grants - 1, 0)
-  stirred = stirred or call('EXISTS', READY) == 1
+  board.stirred = board.stirred or call('EXISTS', keys.READY) == 1
 end
 
-local function new_grant(queue, task, claim, holds, span)
-  local earlier = find_grant(queue.name, task)
-  if earlier then end_grant(earlier) end
+local function new(queue, task, claim, holds, span)
+  local earlier = find(queue.name, task)
+  if earlier then finish(earlier) end
   count_holds(holds, 1)
   queue.grants = queue.grants + 1
   return { id = queue.name .. ' ' .. task, queue = queue.name, lapses_at = now + span, wakes = 0, claim = claim, holds = holds }
 end
 
-local function save_grants()
+local function save()
   for obstacle in pairs(changed_totals) do
     if totals[obstacle] > 0 then
-      call('HSET', HOLDS, 'held ' .. obstacle, int(totals[obstacle]))
+      call('HSET', keys.HOLDS, 'held ' .. obstacle, clock.int(totals[obstacle]))
     else
-      call('HDEL', HOLDS, 'held ' .. obstacle)
+      call('HDEL', keys.HOLDS, 'held ' .. obstacle)
     end
   end
 end
+board.before_save(save)
+
+return {
+  ELSEWHERE = ELSEWHERE, held = held, count_holds = count_holds, claim_of = claim_of, holds_for = holds_for,
+  find = find, of = of, put = put, note_delay = note_delay, finish = finish, new = new,
+}

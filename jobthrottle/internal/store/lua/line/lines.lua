@@ -7,39 +7,49 @@
 --   READY    "queue turn key route"            may be served
 --   BLOCKED  "obstacle queue turn key route"   waits for the obstacle
 -- OLDEST scores each line by its head's arrival.
-local lines, changed_lines = {}, {}
+local shared = require 'shared'
+local keys = require 'keys'
+local clock = require 'clock'
+local board = require 'line/board'
+local obstacles = require 'line/obstacles'
+local NONE = shared.NONE
+local now, call = clock.now, redis.call
+local format, match = string.format, string.match
+local max = math.max
 
-local function line_key(queue, key, route)
-  return format('%sline/%s/%s/%s', PREFIX, queue, route, key)
+local known, changed = {}, {}
+
+local function key_of(queue, key, route)
+  return format('%sline/%s/%s/%s', keys.PREFIX, queue, route, key)
 end
 
-local function find_line(queue, key, route)
+local function find(queue, key, route)
   local id = format('%s %s %s', queue, key, route)
-  if lines[id] == nil then
-    local record = call('HGET', LINES, id)
-    lines[id] = false
+  if known[id] == nil then
+    local record = call('HGET', keys.LINES, id)
+    known[id] = false
     if record then
       local size, turn, epoch, blocked, obstacle, plan = match(record, '^(%d+) (%d+) (%d+) (%d) (%S+) (%S+)')
-      lines[id] = {
-        id = id, queue = queue, key = key, route = route, redis_key = line_key(queue, key, route),
+      known[id] = {
+        id = id, queue = queue, key = key, route = route, redis_key = key_of(queue, key, route),
         size = tonumber(size), turn = tonumber(turn), epoch = tonumber(epoch),
         blocked = blocked == '1', obstacle = obstacle, plan = plan,
       }
     end
   end
-  return lines[id], id
+  return known[id], id
 end
 
 local function change(line)
   if not line.changed then
-    line.changed, changed_lines[#changed_lines + 1] = true, line
+    line.changed, changed[#changed + 1] = true, line
   end
 end
 
 local function position(line)
   local member = format('%s %014d %s %s', line.queue, line.turn, line.key, line.route)
-  if line.blocked then return BLOCKED, line.obstacle .. ' ' .. member end
-  return READY, member
+  if line.blocked then return keys.BLOCKED, line.obstacle .. ' ' .. member end
+  return keys.READY, member
 end
 
 local function stand(line, blocked, obstacle)
@@ -50,11 +60,11 @@ local function stand(line, blocked, obstacle)
 end
 
 -- The first n lines of a queue in READY, or of those blocked by an obstacle.
-local function first_lines(queue, n, obstacle)
+local function first(queue, n, obstacle)
   local prefix, found = obstacle and obstacle .. ' ' .. queue or queue, {}
-  local members = call('ZRANGEBYLEX', obstacle and BLOCKED or READY, '[' .. prefix .. ' ', '(' .. prefix .. '!', 'LIMIT', 0, n)
+  local members = call('ZRANGEBYLEX', obstacle and keys.BLOCKED or keys.READY, '[' .. prefix .. ' ', '(' .. prefix .. '!', 'LIMIT', 0, n)
   for i, member in ipairs(members) do
-    found[i] = find_line(queue, match(member, '^(%S+) (%S+)', #prefix + 17))
+    found[i] = find(queue, match(member, '^(%S+) (%S+)', #prefix + 17))
   end
   return found
 end
@@ -63,7 +73,7 @@ end
 -- line readies the next as it moves on. So a permit costs the same however many
 -- lines wait for it.
 local function ready_next(obstacle, queue)
-  local line = first_lines(queue, 1, obstacle)[1]
+  local line = first(queue, 1, obstacle)[1]
   if line then
     call('ZREM', position(line))
     stand(line, false, obstacle)
@@ -73,15 +83,15 @@ end
 local function step_out(line)
   call('ZREM', position(line))
   if line.blocked then
-    rouse(line.obstacle) -- its time may have been set for this line
-  elseif line.obstacle ~= NONE and not is_asleep(line.obstacle) then
+    obstacles.rouse(line.obstacle) -- its time may have been set for this line
+  elseif line.obstacle ~= NONE and not obstacles.is_asleep(line.obstacle) then
     ready_next(line.obstacle, line.queue)
   end
 end
 
 -- Parks a line behind an obstacle. It keeps its turn.
 local function block(line, obstacle, span)
-  if not is_asleep(obstacle) then sleep(obstacle, span) end
+  if not obstacles.is_asleep(obstacle) then obstacles.sleep(obstacle, span) end
   step_out(line)
   stand(line, true, obstacle)
 end
@@ -94,20 +104,20 @@ end
 
 local function resize(line, size)
   board.waiting = board.waiting + size - line.size
-  line.size = size
+  line.size, line.resized = size, true
   change(line)
   if size == 0 then
     step_out(line)
-    lines[line.id] = false
-    call('HDEL', LINES, line.id)
-    call('ZREM', OLDEST, line.id)
+    known[line.id] = false
+    call('HDEL', keys.LINES, line.id)
+    call('ZREM', keys.OLDEST, line.id)
   end
 end
 
 -- Puts a line under the limits that one of its jobs has just been checked by.
 local function adopt_plan(line, plan)
   if line.plan ~= plan or line.epoch ~= board.epoch then
-    line.plan, line.epoch, stirred = plan, board.epoch, true
+    line.plan, line.epoch, board.stirred = plan, board.epoch, true
     step_out(line)
     stand(line, false, NONE)
   end
@@ -119,16 +129,16 @@ end
 
 -- Adds a job, which keeps the arrival time that it brings. Returns that time.
 local function join(op)
-  open_board()
-  queue_named(op.queue)
-  local line, id = find_line(op.queue, op.key, op.route)
+  board.open()
+  board.queue_named(op.queue)
+  local line, id = find(op.queue, op.key, op.route)
   if not line then
     line = {
-      id = id, queue = op.queue, key = op.key, route = op.route, redis_key = line_key(op.queue, op.key, op.route),
+      id = id, queue = op.queue, key = op.key, route = op.route, redis_key = key_of(op.queue, op.key, op.route),
       size = 0, epoch = board.epoch, plan = op.plan,
     }
-    lines[id], stirred = line, true
-    call('HSET', LINES, id, '') -- it counts from now; save_lines fills it in
+    known[id], board.stirred = line, true
+    call('HSET', keys.LINES, id, '') -- it counts from now; save fills it in
     to_back(line)
   end
   local since = op.since
@@ -136,8 +146,8 @@ local function join(op)
     board.arrival = max(now, board.arrival + 1)
     since = board.arrival
   end
-  call('ZADD', line.redis_key, int(since), entry_of(op))
-  call('PEXPIRE', line.redis_key, LINE_TTL_MS)
+  call('ZADD', line.redis_key, clock.int(since), entry_of(op))
+  call('PEXPIRE', line.redis_key, shared.LINE_TTL_MS)
   resize(line, call('ZCARD', line.redis_key))
   return since
 end
@@ -152,13 +162,20 @@ local function head_of(line)
   return head[1], tonumber(head[2] or 0)
 end
 
-local function save_lines()
-  for _, line in ipairs(changed_lines) do
+local function save()
+  for _, line in ipairs(changed) do
     if line.size > 0 then
-      local _, since = head_of(line)
-      call('ZADD', OLDEST, int(since), line.id)
-      call('HSET', LINES, line.id, format('%d %d %d %d %s %s',
+      -- A line that only changed places has the same head, and its key may not be declared.
+      if line.resized then call('ZADD', keys.OLDEST, clock.int(select(2, head_of(line))), line.id) end
+      call('HSET', keys.LINES, line.id, format('%d %d %d %d %s %s',
         line.size, line.turn, line.epoch, line.blocked and 1 or 0, line.obstacle, line.plan))
     end
   end
 end
+board.before_save(save)
+
+return {
+  key_of = key_of, find = find, first = first, ready_next = ready_next, step_out = step_out, block = block,
+  to_back = to_back, resize = resize, adopt_plan = adopt_plan, entry_of = entry_of, join = join,
+  remove_entry = remove_entry, head_of = head_of,
+}

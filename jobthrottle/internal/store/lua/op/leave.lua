@@ -7,38 +7,32 @@
 --
 -- A hold above 0 keeps the job a grant for that long, so that one which needs
 -- two busy gates can have both at once. Reads plan if the grant was claimed.
-function ops.leave(op)
-  local grant = grant_for(op)
-  local line = board and find_line(op.queue, op.key, op.route)
+local shared = require 'shared'
+local clock = require 'clock'
+local bucket = require 'bucket'
+local board = require 'line/board'
+local obstacles = require 'line/obstacles'
+local lines = require 'line/lines'
+local grants = require 'line/grants'
+local NONE, GRANT_LIFE = shared.NONE, shared.GRANT_LIFE
+local now = clock.now
+
+return function(op)
+  local grant = grants.of(op)
+  local line = board.exists and lines.find(op.queue, op.key, op.route)
   if line then
-    if line.blocked then rouse(line.obstacle) end -- the next job may cost less
-    remove_entry(line, entry_of(op))
+    if line.blocked then obstacles.rouse(line.obstacle) end -- the next job may cost less
+    lines.remove_entry(line, lines.entry_of(op))
   end
-  if board and op.via ~= NONE then sleep('rest:' .. op.via, op.span) end
+  if board.exists and op.via ~= NONE then obstacles.sleep('rest:' .. op.via, op.span) end
 
-  local holds = grant and grant.holds or holds_for(open_plan(op.plan, op.key), op.cost)
+  local holds = grant and grant.holds or grants.holds_for(bucket.open_plan(op.plan, op.key), op.cost)
   if op.hold > 0 and holds ~= '' then
-    open_board()
-    put_grant(new_grant(queue_named(op.queue), op.task, claim_of(op.key, op.cost), holds .. ELSEWHERE, op.hold), now + GRANT_TTL)
+    board.open()
+    local claim = grants.claim_of(op.key, op.cost)
+    grants.put(grants.new(board.queue_named(op.queue), op.task, claim, holds .. grants.ELSEWHERE, op.hold), now + GRANT_LIFE)
   elseif grant then
-    end_grant(grant)
-  end
-  return {}
-end
-
--- Puts a line under a worker's present limits. Reads plan, key, queue and route.
-function ops.replan(op)
-  local line = board and find_line(op.queue, op.key, op.route)
-  if line then adopt_plan(line, op.plan) end
-  return {}
-end
-
--- Has lines check their limits again after a definition was given. Reads plan,
--- which is NONE when the limits depend on the key.
-function ops.redefine(op)
-  if board then
-    board.epoch, board.plan = board.epoch + 1, op.plan == NONE and '?' or op.plan
-    rouse_all()
+    grants.finish(grant)
   end
   return {}
 end

@@ -1,0 +1,2 @@
+-- Replies with Redis's clock.
+return require('clock').now

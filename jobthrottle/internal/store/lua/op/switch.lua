@@ -1,0 +1,11 @@
+-- Opens a circuit for span, or closes it if that is 0. Reads plan, key and text (the cause).
+local expiry = require 'expiry'
+local bucket = require 'bucket'
+local obstacles = require 'line/obstacles'
+
+return function(op)
+  local b = bucket.open_plan(op.plan, op.key)[1]
+  b.algo.switch(b, op.key, expiry.time_after(op.span), op.text)
+  obstacles.rouse(b.name)
+  return {}
+end

@@ -1,0 +1,49 @@
+-- Makes an algorithm (see bucket.lua) of a rate, which is one pure function of
+-- its bucket's stored value, in a file of rate/:
+--
+--   free, wait, reset, value = step(value, now, count, window, extra, n, start, margin)
+--
+-- `wait` is the span until n more permits have been admitted. n may exceed the
+-- capacity, which estimates a place in line. With a `start`, the n permits are
+-- then spent, whether or not they fit, for work that starts at that time and
+-- reaches the upstream within `margin`. `free` is what is left, negative when
+-- overdrawn, and `reset` the span until the bucket is full. The new value comes
+-- only with a `start`, and is false when there is nothing to keep.
+--
+-- A step requires nothing and captures no local, so that allow.lua can run it
+-- with next to no allocation. `own` has what else the algorithm offers:
+--   refund(b, n, stamp)  the value after giving back what was spent under the
+--                        stamp, or the latest n permits when stamp.at is 0
+--   spare(b, free)       how many permits may be handed out ahead of need
+--   lead(b)              how early a job is worth waking
+--   bursts               whether `extra` is the capacity
+--   drains               whether a lowered limit makes a stored value last longer
+--   reserves             how far ahead a job that comes early may book its start
+--   exact                whether it promises enough that a late start must be counted anew
+local now = require('clock').now
+
+return function(rate, own)
+  local function step(b, n, start, margin)
+    return rate(b.value, now, b.count, b.window, b.extra, n, start, margin)
+  end
+  local function spend(b, n, start, margin)
+    b.value = select(4, step(b, n, start, margin))
+  end
+  return {
+    exact = own.exact, bursts = own.bursts, drains = own.drains, reserves = own.reserves, lead = own.lead,
+    load = function(b, value)
+      b.value = value
+      spend(b, 0, now, 0) -- drops what has aged out
+    end,
+    free = function(b) return (step(b, 0)) end,
+    wait = function(b, n) return (select(2, step(b, n))) end,
+    reset = function(b) return (select(3, step(b, 0))) end,
+    take = function(b, n, stamp) spend(b, n, stamp.at + stamp.delay, stamp.margin) end,
+    refund = function(b, n, stamp) b.value = b.value and own.refund(b, n, stamp) end,
+    spare = own.spare and function(b) return own.spare(b, (step(b, 0))) end,
+    encode = function(b)
+      local _, _, reset = step(b, 0)
+      return reset > 0 and b.value, reset
+    end,
+  }
+end

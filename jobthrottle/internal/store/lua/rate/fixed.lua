@@ -1,0 +1,24 @@
+-- Fixed window: `count` permits until the window ends, then a fresh count.
+-- A window opens at its first permit or, when `aligned` is 1, at a multiple of
+-- its length since the Unix epoch.
+--
+-- Value: "used ends_at".
+return function(value, now, count, window, aligned, n, start)
+  local used, ends_at = string.match(value or '0 0', '^(%d+) (%d+)')
+  used, ends_at = used + 0, ends_at + 0
+  if ends_at <= now then
+    used, ends_at = 0, now + window - aligned * (now % window)
+  end
+
+  local wait = 0
+  if used + n > count then
+    local later_windows = math.ceil((n - math.max(count - used, 0)) / count)
+    wait = ends_at - now + math.max(later_windows - 1, 0) * window
+  end
+
+  if start then
+    used = used + n
+    value = used > 0 and string.format('%d %d', used, ends_at)
+  end
+  return count - used, wait, used > 0 and ends_at - now or 0, value
+end

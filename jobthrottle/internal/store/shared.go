@@ -1,0 +1,111 @@
+package store
+
+import (
+	"fmt"
+	"math"
+	"strings"
+	"time"
+)
+
+// This file has every value that both Go and the scripts need. The scripts get
+// them as the modules "shared" and "keys".
+
+const (
+	// Forever is a span with no end.
+	Forever time.Duration = math.MaxInt64
+
+	// GrantLife is how long capacity is kept for a woken job. A worker with a free
+	// slot comes well within it, and a lost wake idles the capacity no longer.
+	GrantLife = 2 * time.Second
+
+	// BlockSpan is how long spare permits may be used for. It is short, so that
+	// a pause or a lowered limit soon reaches the process that holds them.
+	BlockSpan = 50 * time.Millisecond
+
+	// SlotHint is the longest that anyone is told to wait for a concurrency slot,
+	// since holders seldom use a whole lease.
+	SlotHint = time.Second
+
+	// LongestPark is the longest that a job may be left in a line before it
+	// comes back by itself.
+	LongestPark = 24 * time.Hour
+
+	// lineTTL keeps a line, and what points to it, for longer than any job stays parked.
+	lineTTL = LongestPark + 2*time.Hour
+
+	// circuitMemory is how long an untouched circuit is remembered, unless its
+	// decay is longer. Keys that are gone for good must not fill Redis.
+	circuitMemory = time.Hour
+
+	// foreverMicros is Forever in a script: 31 years, which added to the time is
+	// still exact in a Lua number.
+	foreverMicros = 1e15
+
+	// neverMicros is a time that does not come. As a score, miniredis writes it with
+	// an exponent, which its Lua reads back only if there is a decimal point too.
+	neverMicros = 4.1e15
+)
+
+// The fields of a gate's controls that are not the ids of overridden limits.
+const (
+	fieldWholePause = "pause"
+	fieldKeyPauses  = "keys"
+)
+
+// sharedModule returns the Lua module "shared", where spans are microseconds.
+func sharedModule() string {
+	var b strings.Builder
+	number := func(name string, n int64) { fmt.Fprintf(&b, "%s = %d, ", name, n) }
+	text := func(name, s string) { fmt.Fprintf(&b, "%s = %q, ", name, s) }
+	number("FOREVER", foreverMicros)
+	number("NEVER", neverMicros)
+	number("GRANT_LIFE", GrantLife.Microseconds())
+	number("BLOCK_SPAN", BlockSpan.Microseconds())
+	number("SLOT_HINT", SlotHint.Microseconds())
+	number("LINE_TTL_MS", lineTTL.Milliseconds())
+	number("CIRCUIT_MEMORY", circuitMemory.Microseconds())
+	number("ADMITTED", int64(Admitted))
+	number("EXHAUSTED", int64(Exhausted))
+	number("PAUSED", int64(Paused))
+	number("BEHIND", int64(Behind))
+	text("NONE", string(None))
+	text("WHOLE_PAUSE", fieldWholePause)
+	text("KEY_PAUSES", fieldKeyPauses)
+	return "return { " + b.String() + "}"
+}
+
+// A gate's fixed keys, in the order that KEYS opens with.
+const (
+	keyControls = iota
+	keyBoard
+	keyPauses
+	keyTripped
+	keyLines
+	keyReady
+	keyBlocked
+	keyAsleep
+	keyOldest
+	keyGrants
+	keyHolds
+	keyReasons
+	keyReplay // last, since only batch.lua is given it; each handle on the gate has its own
+)
+
+func fixedKeyNames() []string {
+	return []string{
+		keyControls: "controls", keyBoard: "board", keyPauses: "pauses", keyTripped: "tripped", keyLines: "lines",
+		keyReady: "ready", keyBlocked: "blocked", keyAsleep: "asleep", keyOldest: "oldest", keyGrants: "grants",
+		keyHolds: "holds", keyReasons: "reasons", keyReplay: "replay",
+	}
+}
+
+// keysModule returns the Lua module "keys": each fixed key under its name in
+// capitals, and the PREFIX of all of the gate's keys.
+func keysModule() string {
+	var b strings.Builder
+	names := fixedKeyNames()
+	for i, name := range names {
+		fmt.Fprintf(&b, "%s = KEYS[%d], ", strings.ToUpper(name), i+1)
+	}
+	return fmt.Sprintf("return { %sPREFIX = string.sub(KEYS[1], 1, %d) }", b.String(), -len(names[0])-1)
+}
