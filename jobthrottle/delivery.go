@@ -12,6 +12,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/gate"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
 )
 
@@ -31,7 +32,7 @@ type delivery struct {
 
 	mu         sync.Mutex
 	seats      []asynqcompat.Seat // those of the ticket whose gates have not seen the task yet
-	permits    []*Permit
+	permits    []*gate.Permit
 	atGate     bool // a gate is deciding, or has refused
 	onTimeout  []*func() error
 	retryDelay *time.Duration
@@ -65,15 +66,7 @@ func (d *delivery) locked(f func()) {
 	f()
 }
 
-func (d *delivery) waited() time.Duration { return d.th.since(d.ticket.Since) }
-
-// since returns how long ago a ticket's time was, or 0 if it is unset.
-func (t *Throttler) since(micros int64) time.Duration {
-	if micros == 0 {
-		return 0
-	}
-	return max(t.store.Now().Sub(time.UnixMicro(micros)), 0)
-}
+func (d *delivery) waited() time.Duration { return d.th.gates.Ago(d.ticket.Since) }
 
 // NoteFailure notes that the task in ctx has failed, and returns how long ago that
 // was first noted. The time is kept over releases, so middleware can bound how
@@ -81,14 +74,14 @@ func (t *Throttler) since(micros int64) time.Duration {
 func NoteFailure(ctx context.Context) time.Duration {
 	if d := deliveryOf(ctx); d != nil {
 		d.failing.Store(true)
-		return d.th.since(d.ticket.Failed)
+		return d.th.gates.Ago(d.ticket.Failed)
 	}
 	return 0
 }
 
 // nextTicket returns what the task takes with it when it is released.
 func (d *delivery) nextTicket(r *release) asynqcompat.Ticket {
-	ticket, now := d.ticket, d.th.store.Now().UnixMicro()
+	ticket, now := d.ticket, d.th.gates.Store.Now().UnixMicro()
 	ticket.Since, ticket.Arrival, ticket.Seats = cmp.Or(ticket.Since, now), 0, nil
 	ticket.Releases++
 	if d.failing.Load() {
@@ -157,12 +150,12 @@ func (d *delivery) timedOut() *release {
 }
 
 // hold adds a permit to the task's.
-func (d *delivery) hold(p *Permit) {
+func (d *delivery) hold(p *gate.Permit) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if p.gate != nil && !slices.Contains(d.permits, p) {
+	if p.Gate != nil && !slices.Contains(d.permits, p) {
 		// A handler may ask for one permit after another.
-		d.permits = append(slices.DeleteFunc(d.permits, func(p *Permit) bool { return p.ended.Load() && !p.lost() }), p)
+		d.permits = append(slices.DeleteFunc(d.permits, func(p *gate.Permit) bool { return p.Ended() && !p.Lost() }), p)
 	}
 }
 
@@ -172,16 +165,16 @@ func (d *delivery) passed() {
 	defer d.mu.Unlock()
 	d.atGate = false
 	for _, held := range d.permits {
-		held.restampIfLate()
+		held.RestampIfLate()
 	}
 }
 
 // held returns the permit that the task holds, or has held, at a gate.
-func (d *delivery) held(id store.GateID, key store.Token) *Permit {
+func (d *delivery) held(id store.GateID, key store.Token) *gate.Permit {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, p := range slices.Backward(d.permits) {
-		if p.gate.id == id && p.op.Key == key {
+		if p.Gate.ID == id && p.Op.Key == key {
 			return p
 		}
 	}
@@ -189,11 +182,11 @@ func (d *delivery) held(id store.GateID, key store.Token) *Permit {
 }
 
 // holding returns the permits that the task has at a gate, and has not ended.
-func (d *delivery) holding(id store.GateID) (held []*Permit) {
+func (d *delivery) holding(id store.GateID) (held []*gate.Permit) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, p := range d.permits {
-		if p.gate.id == id && !p.ended.Load() {
+		if p.Gate.ID == id && !p.Ended() {
 			held = append(held, p)
 		}
 	}
@@ -202,19 +195,19 @@ func (d *delivery) holding(id store.GateID) (held []*Permit) {
 
 // refund gives back the permits of the outer gates, since the job will not start.
 func (d *delivery) refund() {
-	var permits []*Permit
+	var permits []*gate.Permit
 	d.locked(func() { permits = slices.Clone(d.permits) })
 	for _, p := range slices.Backward(permits) {
-		p.Done(NotStarted)
+		p.End(store.Unstarted, "")
 	}
 }
 
 // lostLease returns the permit whose lease was lost, if any was.
-func (d *delivery) lostLease() *Permit {
+func (d *delivery) lostLease() *gate.Permit {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, p := range d.permits {
-		if p.lost() {
+		if p.Lost() {
 			return p
 		}
 	}

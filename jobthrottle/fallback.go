@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"github.com/hibiken/asynq"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/clock"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
 )
 
 const (
@@ -53,7 +56,7 @@ func (t *Throttler) Releasable(next asynq.Handler) asynq.Handler {
 		// Drivers report a cancellation in their own words, so any error may be one.
 		if err != nil && !IsReleased(err) && !isFinal(err) {
 			if p := d.lostLease(); p != nil && ctx.Err() == nil {
-				err = &release{headline: "Lease lost", detail: sentence(p.gate.String()), cause: ErrLeaseLost, after: jitter(2 * time.Second)}
+				err = &release{headline: "Lease lost", detail: sentence(p.Gate.String()), cause: ErrLeaseLost, after: clock.Jitter(2 * time.Second)}
 			}
 		}
 		if r := asRelease(err); r != nil && outermost {
@@ -70,26 +73,26 @@ func (t *Throttler) releaseByCopy(ctx context.Context, task *asynq.Task, d *deli
 	if !served || ctx.Err() != nil { // after a timeout, asynq retries the original itself
 		return err
 	}
-	t.log.once(slog.LevelWarn, "jobthrottle: this server is not from Throttler.NewServer, so a released job is scheduled as a copy: it has no place in line, and keeps neither its ID nor its unique lock")
+	t.gates.Log.Once(slog.LevelWarn, "jobthrottle: this server is not from Throttler.NewServer, so a released job is scheduled as a copy: it has no place in line, and keeps neither its ID nor its unique lock")
 
 	headers := map[string]string{}
 	maps.Copy(headers, task.Headers())
 	ticket := d.nextTicket(r)
 	headers[timesHeader] = fmt.Sprint(ticket.Since, ticket.Failed)
 	// One ID for every try, so that a lost reply does not make two copies.
-	c := taskCopy{th: t, queue: queue, of: id, id: string(t.store.Nonce()), task: asynq.NewTaskWithHeaders(task.Type(), task.Payload(), headers)}
+	c := taskCopy{th: t, queue: queue, of: id, id: string(t.gates.Store.Nonce()), task: asynq.NewTaskWithHeaders(task.Type(), task.Payload(), headers)}
 	ctx, cancel := context.WithTimeout(ctx, copyTimeout)
 	defer cancel()
 	original, copyErr := c.schedule(ctx, r.after)
-	for copyErr != nil && !errors.Is(copyErr, errElsewhere) && sleep(ctx, 250*time.Millisecond) {
+	for copyErr != nil && !errors.Is(copyErr, errElsewhere) && (clock.Wall{}).Nap(ctx, 250*time.Millisecond, nil) {
 		original, copyErr = c.schedule(ctx, r.after)
 	}
 	switch {
 	case copyErr != nil:
-		t.log.sometimes(slog.LevelError, "jobthrottle: could not schedule a released job, so it spends a retry; use Throttler.NewServer", "error", copyErr)
+		t.gates.Log.Sometimes(slog.LevelError, "jobthrottle: could not schedule a released job, so it spends a retry; use Throttler.NewServer", "error", copyErr)
 		return err
 	case original.Retention > 0: // a success would leave a record that it completed
-		return tag(fmt.Errorf("%s (continues as task %s)", r.Error(), c.id), asynq.RevokeTask, ErrNotStarted)
+		return fault.Tag(fmt.Errorf("%s (continues as task %s)", r.Error(), c.id), asynq.RevokeTask, ErrNotStarted)
 	default:
 		return nil
 	}

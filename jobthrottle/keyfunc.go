@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/hibiken/asynq"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
 )
 
 // KeyFunc gets a key, such as a tenant, out of a task. Its error fails the task.
@@ -23,7 +25,7 @@ func Header(name string) KeyFunc {
 		if value := task.Headers()[name]; value != "" {
 			return value, nil
 		}
-		return "", archived(fmt.Errorf("%w: header %q is missing or empty", ErrNoKey, name))
+		return "", fault.Archived(fmt.Errorf("%w: header %q is missing or empty", ErrNoKey, name))
 	}
 }
 
@@ -39,7 +41,7 @@ func PayloadField(path string) KeyFunc {
 	return func(_ context.Context, task *asynq.Task) (string, error) {
 		key, err := fieldAt(bytes.TrimPrefix(task.Payload(), []byte("\ufeff")), steps)
 		if err != nil {
-			return "", archived(fmt.Errorf("%w: payload field %q: %w", ErrNoKey, path, err))
+			return "", fault.Archived(fmt.Errorf("%w: payload field %q: %w", ErrNoKey, path, err))
 		}
 		return key, nil
 	}

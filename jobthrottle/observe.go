@@ -1,10 +1,9 @@
 package jobthrottle
 
 import (
-	"slices"
 	"time"
 
-	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/gate"
 )
 
 // Observer hears what a Throttler does. Its functions may be nil. They are
@@ -33,46 +32,21 @@ type Result string
 
 // The results.
 const (
-	Admitted  Result = "admitted"
-	Refused   Result = "refused"   // a direct call
-	Released  Result = "released"  // a job, to wait
-	Dropped   Result = "dropped"   // a job, because of [Drop]
-	Archived  Result = "archived"  // a job, because of [MaxWait] or its cost
-	Unchecked Result = "unchecked" // Redis failed
+	Admitted  = Result(gate.Admitted)
+	Refused   = Result(gate.Refused)   // a direct call
+	Released  = Result(gate.Released)  // a job, to wait
+	Dropped   = Result(gate.Dropped)   // a job, because of [Drop]
+	Archived  = Result(gate.Archived)  // a job, because of [MaxWait] or its cost
+	Unchecked = Result(gate.Unchecked) // Redis failed
 )
 
 // Observe has o hear of what follows, until stop is called.
 func (t *Throttler) Observe(o Observer) (stop func()) {
-	change := func(edit func([]*Observer) []*Observer) {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		list := edit(slices.Clone(t.observing()))
-		t.observers.Store(&list)
-	}
-	change(func(list []*Observer) []*Observer { return append(list, &o) })
-	return func() {
-		change(func(list []*Observer) []*Observer {
-			return slices.DeleteFunc(list, func(other *Observer) bool { return other == &o })
-		})
-	}
-}
-
-func (t *Throttler) observing() []*Observer {
-	if list := t.observers.Load(); list != nil {
-		return *list
-	}
-	return nil
-}
-
-// decided counts a decision and tells the observers.
-func (g *gate) decided(plan *store.Plan, key store.Token, e Event) {
-	if e.Result != Unchecked {
-		g.activity.count(plan, key, e.Result == Admitted)
-	}
-	e.Name, e.Circuit = g.name, g.id.IsCircuit()
-	for _, o := range g.th.observing() {
-		if o.Decision != nil {
-			o.Decision(e)
+	l := gate.Listener{RedisCall: o.RedisCall}
+	if o.Decision != nil {
+		l.Decision = func(e gate.Event) {
+			o.Decision(Event{Name: e.Name, Circuit: e.Circuit, Result: Result(e.Result), Job: e.Job, Waited: e.Waited})
 		}
 	}
+	return t.gates.Listen(l)
 }

@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/call"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/catalog"
 )
 
 const (
@@ -67,8 +70,8 @@ func newSettings(rdb redis.UniversalClient, opts []Option) (settings, error) {
 		problem = "the Redis client is nil"
 	case s.logger == nil:
 		problem = "the logger is nil"
-	case s.prefix == "" || len(s.prefix) > maxNameBytes || strings.ContainsAny(s.prefix, "{}"):
-		problem = fmt.Sprintf("prefix is %.40q, want 1 to %d bytes with no braces", s.prefix, maxNameBytes)
+	case s.prefix == "" || len(s.prefix) > catalog.MaxNameBytes || strings.ContainsAny(s.prefix, "{}"):
+		problem = fmt.Sprintf("prefix is %.40q, want 1 to %d bytes with no braces", s.prefix, catalog.MaxNameBytes)
 	case s.lease < 100*time.Millisecond || s.lease > 24*time.Hour:
 		problem = fmt.Sprintf("lease is %v, want 100ms to 24h", s.lease)
 	case s.margin < 0:
@@ -81,69 +84,46 @@ func newSettings(rdb redis.UniversalClient, opts []Option) (settings, error) {
 
 // CallOption changes one call to a limiter or a circuit. A direct call that is
 // given an option for another returns [ErrInvalidArgument].
-type CallOption func(*call)
+type CallOption func(*callSettings)
 
-type call struct {
-	cost int64
-
-	releaseAfter time.Duration
-	drop         bool
-	maxWait      time.Duration
-	failOpen     bool
-
-	waits      bool // it is a call to Wait
-	queued     bool
-	queueLimit int64
-	order      Order
-}
+type callSettings struct{ call.Options }
 
 // Cost makes a call take n permits instead of 1. A cost of 0 takes none, but
 // still takes a concurrency slot and obeys a pause.
-func Cost(n int) CallOption { return func(c *call) { c.cost = int64(n) } }
+func Cost(n int) CallOption { return func(c *callSettings) { c.Cost = int64(n) } }
 
 // ReleaseAfter makes Admit release a refused job for a fixed delay, in whole
 // seconds, instead of giving it a place in line.
 func ReleaseAfter(delay time.Duration) CallOption {
-	return func(c *call) { c.releaseAfter = max(delay, 1) }
+	return func(c *callSettings) { c.ReleaseAfter = max(delay, 1) }
 }
 
 // Drop makes Admit delete a refused job instead of releasing it. A job that
 // meets a pause, or could not be checked because Redis failed, is still released.
-func Drop() CallOption { return func(c *call) { c.drop = true } }
+func Drop() CallOption { return func(c *callSettings) { c.Drop = true } }
 
 // MaxWait makes Admit archive a job that would be released again when that long
 // has passed since its first release, and [Limiter.Wait] give up after that long.
 // The error matches [ErrWaitedTooLong], or [ErrUnavailable] if Redis has given
 // Wait no answer by then.
-func MaxWait(d time.Duration) CallOption { return func(c *call) { c.maxWait = max(d, 0) } }
+func MaxWait(d time.Duration) CallOption { return func(c *callSettings) { c.MaxWait = max(d, 0) } }
 
 // FailOpen makes Admit let a job run, unlimited, when Redis fails.
-func FailOpen() CallOption { return func(c *call) { c.failOpen = true } }
+func FailOpen() CallOption { return func(c *callSettings) { c.FailOpen = true } }
 
 // Queue bounds the permits that calls to [Limiter.Wait] in this process may be
 // waiting for, and sets their order. The default is no bound and [OldestFirst].
 func Queue(limit int, order Order) CallOption {
-	return func(c *call) { c.queued, c.queueLimit, c.order = true, int64(limit), order }
+	return func(c *callSettings) { c.Queued, c.Room, c.Order = true, int64(limit), int(order) }
 }
 
-func newCall(opts []CallOption) (call, error) {
-	defaults := call{cost: 1, maxWait: Forever, queueLimit: maxCount}
+func callOptions(opts []CallOption) call.Options {
 	if len(opts) == 0 {
-		return defaults, nil
+		return call.Defaults() // which then stays off the heap
 	}
-	c := defaults
+	c := callSettings{call.Defaults()}
 	for _, opt := range opts {
 		opt(&c)
 	}
-	switch {
-	case c.cost < 0:
-		return c, fmt.Errorf("%w: cost is %d, want 0 or more", ErrInvalidArgument, c.cost)
-	case c.cost > maxCount:
-		return c, fmt.Errorf("%w: cost is %d, want %d at most", ErrCostTooHigh, c.cost, int64(maxCount))
-	case c.queueLimit < 0:
-		return c, fmt.Errorf("%w: queue limit is %d, want 0 or more", ErrInvalidArgument, c.queueLimit)
-	case c.order != OldestFirst && c.order != NewestFirst:
-		return c, fmt.Errorf("%w: order is %d, want OldestFirst or NewestFirst", ErrInvalidArgument, c.order)
-	}
-	return c, nil
+	return c.Options
 }

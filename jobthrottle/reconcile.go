@@ -69,13 +69,13 @@ func (s *sweep) step(ctx context.Context, realm store.Token) error {
 // a rolling deploy. They would otherwise keep those after it has gone.
 func (s *sweep) outdatedAmong(realm store.Token, lines []store.Line) (ops []store.Op) {
 	def := s.th.definitionOf(s.gate.ID())
-	if def == nil || def.dynamic != nil {
+	if def == nil || def.Dynamic() {
 		return nil
 	}
 	for _, line := range lines {
 		queue := s.queues[line.Queue.Name()]
 		served := line.Queue.Realm() == realm && queue != nil && s.isPolled(queue, time.Now())
-		if plan := def.fixedRules(line.Key).plan; served && line.Route != store.PauseRoute && plan.Text != line.Plan.Text {
+		if plan := def.FixedRules(line.Key).Plan; served && line.Route != store.PauseRoute && plan.Text != line.Plan.Text {
 			ops = append(ops, store.Op{Kind: store.Replan, Plan: plan, Key: line.Key, Job: store.Job{Queue: line.Queue, Route: line.Route}})
 		}
 	}
@@ -137,7 +137,7 @@ func (f *finder) page(ctx context.Context) error {
 		return err
 	}
 	// A job that Redis would only refuse again is best left to its own delay.
-	if f.th.failedLately() {
+	if f.th.gates.Health.FailedLately() {
 		f.urgent = false
 		return nil
 	}
@@ -178,7 +178,7 @@ func (f *finder) lostAmong(ctx context.Context, name string, waiters []asynqcomp
 		byGate[seat.Gate] = append(byGate[seat.Gate], seat.Op(store.Locate, queue, w.ID))
 	}
 	for id, ops := range byGate {
-		replies, err := f.th.gate(id).store.DoAll(ctx, ops)
+		replies, err := f.th.gates.Gate(id).Store.DoAll(ctx, ops)
 		if err != nil {
 			return nil, err
 		}

@@ -10,6 +10,9 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/clock"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/limit"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
 )
 
@@ -27,10 +30,10 @@ func (a *admission) refuse(reply store.Reply) error {
 	r := &release{byGate: true, arrival: a.d.ticket.Arrival}
 	r.headline, r.detail = a.explain(reply)
 	switch {
-	case a.drop && reply.Verdict != store.Paused:
-		return a.turnAway(Dropped, tag(fmt.Errorf("%s: dropped. %s", r.headline, r.detail), asynq.RevokeTask, ErrNotStarted, errDropped))
-	case a.releaseAfter > 0:
-		r.after = clampDelay(a.releaseAfter)
+	case a.Drop && reply.Verdict != store.Paused:
+		return a.turnAway(Dropped, fault.Tag(fmt.Errorf("%s: dropped. %s", r.headline, r.detail), asynq.RevokeTask, ErrNotStarted, errDropped))
+	case a.ReleaseAfter > 0:
+		r.after = clampDelay(a.ReleaseAfter)
 	case a.canStandInLine():
 		r.after = safetyNet(reply, a.d.waited())
 		r.arrival, r.seats = reply.Since, []asynqcompat.Seat{a.seat}
@@ -61,7 +64,7 @@ func spreadOut(reply store.Reply, waited time.Duration) time.Duration {
 	if wait == Forever || reply.Verdict == store.Paused {
 		wait = min(wait, time.Minute)
 	}
-	return min(wait, longestPark) + jitter(max(time.Second, min(wait, time.Minute), min(waited/2, 10*time.Minute)))
+	return min(wait, longestPark) + clock.Jitter(max(time.Second, min(wait, time.Minute), min(waited/2, 10*time.Minute)))
 }
 
 // bounce gives the task's grant back to the gate that woke it, and has the tasks
@@ -69,18 +72,18 @@ func spreadOut(reply store.Reply, waited time.Duration) time.Duration {
 // for the task after all.
 func (a *admission) bounce(reply store.Reply) bool {
 	op := a.from.Op(store.Leave, a.job.Queue, a.d.task.ID)
-	op.Via, op.Span = store.Route(a.gate.id, a.key), min(max(reply.Wait, 50*time.Millisecond), 30*time.Second)
-	if reply.Index >= 0 && a.plan.Limits[reply.Index].Algorithm == store.Concurrent {
+	op.Via, op.Span = store.Route(a.Gate.ID, a.Key), min(max(reply.Wait, 50*time.Millisecond), 30*time.Second)
+	if reply.Index >= 0 && a.Plan.Limits[reply.Index].Algorithm == store.Concurrent {
 		op.Span = min(op.Span, time.Second) // holders seldom use a whole lease
 	}
 	if a.mayHold(reply) {
 		op.Hold = reply.ETA + grantLife
 		if p := a.d.held(a.from.Gate, a.from.Key); p != nil {
-			op.Plan = p.op.Plan
+			op.Plan = p.Op.Plan
 		}
 	}
 	// This precedes the refund, whose permit would otherwise go to a follower.
-	a.th.gate(a.from.Gate).store.Send(op)
+	a.th.gates.Gate(a.from.Gate).Store.Send(op)
 	a.d.dealtWith(*a.from)
 	return op.Hold > 0
 }
@@ -88,7 +91,7 @@ func (a *admission) bounce(reply store.Reply) bool {
 // keepsBouncing reports whether two limiters have been passing the task back and forth.
 func (a *admission) keepsBouncing() bool {
 	return a.from != nil && a.d.ticket.Bounces >= bouncesBeforeHold &&
-		!a.gate.id.IsCircuit() && !a.from.Gate.IsCircuit() && a.from.Gate != a.gate.id
+		!a.Gate.ID.IsCircuit() && !a.from.Gate.IsCircuit() && a.from.Gate != a.Gate.ID
 }
 
 // mayHold reports whether the task may keep its grant at one limiter while it
@@ -105,21 +108,21 @@ func (a *admission) mayHold(reply store.Reply) bool {
 // unusable returns the error for a task whose request could not be made. What a
 // deploy or a retry may mend releases it; what is wrong with the task archives it.
 func (a *admission) unusable(err error) (Result, error) {
-	r := &release{byGate: true, cause: err, detail: clip(err.Error(), maxCauseBytes), arrival: a.d.ticket.Arrival}
-	r.after = 2*time.Second + jitter(3*time.Second+min(a.d.waited()/2, 5*time.Minute))
+	r := &release{byGate: true, cause: err, detail: fault.Cause(err.Error()), arrival: a.d.ticket.Arrival}
+	r.after = 2*time.Second + clock.Jitter(3*time.Second+min(a.d.waited()/2, 5*time.Minute))
 	switch {
 	case errors.Is(err, ErrCostTooHigh), errors.Is(err, ErrInvalidArgument), errors.Is(err, asynq.SkipRetry):
-		return Archived, archived(err)
+		return Archived, fault.Archived(err)
 	case errors.Is(err, asynq.RevokeTask):
 		return Dropped, BeforeStart(err)
 	case errors.Is(err, ErrClosed):
-		r.headline, r.after = "Worker stopping", jitter(2*time.Second)
+		r.headline, r.after = "Worker stopping", clock.Jitter(2*time.Second)
 	case errors.Is(err, ErrUndefined):
 		r.headline = "Unknown limiter"
-		a.th.log.sometimes(slog.LevelError, "jobthrottle: a job names a limiter that this worker has not defined, so it is released", "error", err)
+		a.th.gates.Log.Sometimes(slog.LevelError, "jobthrottle: a job names a limiter that this worker has not defined, so it is released", "error", err)
 	default:
 		r.headline = "Limits not found"
-		a.th.log.sometimes(slog.LevelError, "jobthrottle: a job's limits could not be found, so it is released", "error", err)
+		a.th.gates.Log.Sometimes(slog.LevelError, "jobthrottle: a job's limits could not be found, so it is released", "error", err)
 	}
 	return Released, r
 }
@@ -128,8 +131,8 @@ func (a *admission) unusable(err error) (Result, error) {
 // delay grows with the outage, so that a backlog does not hammer a Redis that is down.
 func (t *Throttler) unreachable(err error) *release {
 	return &release{
-		headline: "Redis unreachable", detail: clip(err.Error(), maxCauseBytes), cause: ErrUnavailable, byGate: true,
-		after: 500*time.Millisecond + jitter(2*time.Second+min(t.downFor()/2, 30*time.Second)),
+		headline: "Redis unreachable", detail: fault.Cause(err.Error()), cause: ErrUnavailable, byGate: true,
+		after: 500*time.Millisecond + clock.Jitter(2*time.Second+min(t.gates.Health.DownFor()/2, 30*time.Second)),
 	}
 }
 
@@ -140,13 +143,13 @@ func (a *admission) turnAway(result Result, err error) error {
 	if r := asRelease(err); r != nil {
 		r.from = a.d
 		waited := a.d.waited()
-		r.after = min(r.after, a.maxWait-waited)
-		if waited >= a.maxWait {
+		r.after = min(r.after, a.MaxWait-waited)
+		if waited >= a.MaxWait {
 			if a.d.task != nil {
 				a.d.server.leave(a.d.task, r.seats)
 			}
-			err = archived(fmt.Errorf("%w: %v, and the longest wait is %v. %s. %s",
-				ErrWaitedTooLong, waited.Round(time.Millisecond), a.maxWait, r.headline, r.detail))
+			err = fault.Archived(fmt.Errorf("%w: %v, and the longest wait is %v. %s. %s",
+				ErrWaitedTooLong, waited.Round(time.Millisecond), a.MaxWait, r.headline, r.detail))
 			result = Archived
 		}
 	}
@@ -156,18 +159,18 @@ func (a *admission) turnAway(result Result, err error) error {
 
 // explain says why a task waits: in about 20 characters, and in full.
 func (a *admission) explain(reply store.Reply) (headline, detail string) {
-	parts := []string{sentence(a.gate.String())}
+	parts := []string{sentence(a.Gate.String())}
 	headline = "Rate limited"
 	if reply.Index >= 0 {
-		limit := a.plan.Limits[reply.Index]
-		limit.Count = reply.Count // it may be overridden
-		parts = append(parts, describe(limit))
-		if limit.Algorithm == store.Concurrent {
+		l := a.Plan.Limits[reply.Index]
+		l.Count = reply.Count // it may be overridden
+		parts = append(parts, limit.Describe(l))
+		if l.Algorithm == store.Concurrent {
 			headline = "Concurrency limited"
 		}
 	}
-	if a.key != store.None {
-		parts = append(parts, fmt.Sprintf("key %q", clip(a.key.Text(), 64)))
+	if a.Key != store.None {
+		parts = append(parts, fmt.Sprintf("key %q", fault.Clip(a.Key.Text(), 64)))
 	}
 	if reply.Place > 0 {
 		parts = append(parts, fmt.Sprintf("place %d", reply.Place))
@@ -175,7 +178,7 @@ func (a *admission) explain(reply store.Reply) (headline, detail string) {
 	detail, text := strings.Join(parts, ", "), reply.Text.Text()
 
 	label := "Last cause"
-	switch circuit := a.gate.id.IsCircuit(); {
+	switch circuit := a.Gate.ID.IsCircuit(); {
 	case circuit && (reply.Tripped || reply.Verdict == store.Paused):
 		headline = "Circuit open"
 	case circuit:

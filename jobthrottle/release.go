@@ -7,6 +7,8 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/limit"
 )
 
 // release is the error by which a job is put back at no cost.
@@ -46,10 +48,10 @@ func Release(after time.Duration) error {
 
 // ReleaseBecause is [Release] with a reason for asynqmon to show.
 func ReleaseBecause(after time.Duration, reason string) error {
-	return &release{headline: "Released to retry", detail: clip(reason, maxCauseBytes), after: clampDelay(after)}
+	return &release{headline: "Released to retry", detail: fault.Cause(reason), after: clampDelay(after)}
 }
 
-func clampDelay(d time.Duration) time.Duration { return min(max(d, 0), maxWindow) }
+func clampDelay(d time.Duration) time.Duration { return min(max(d, 0), limit.MaxWindow) }
 
 // IsReleased reports whether err puts a job back at no cost. An error that also
 // matches asynq.SkipRetry or asynq.RevokeTask does not.

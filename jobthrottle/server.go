@@ -40,7 +40,7 @@ func (t *Throttler) NewServer(cfg asynq.Config) *asynq.Server {
 func (t *Throttler) Wire(cfg asynq.Config) (asynq.RedisConnOpt, asynq.Config) {
 	build, _ := debug.ReadBuildInfo()
 	if version, known := asynqcompat.Version(build); !known {
-		t.log.once(slog.LevelError, "jobthrottle: this version of asynq is untested, so throttled jobs may lose their IDs or be archived",
+		t.gates.Log.Once(slog.LevelError, "jobthrottle: this version of asynq is untested, so throttled jobs may lose their IDs or be archived",
 			"version", version, "tested", asynqcompat.Pinned)
 	}
 	if cfg.TaskCheckInterval <= 0 {
@@ -168,7 +168,7 @@ func (s *server) renewRealm(ctx context.Context) (store.Token, error) {
 	if realm := s.realm.Load(); realm != nil {
 		known = *realm
 	}
-	realm, err := s.th.store.Realm(ctx, s.th.queueRedis, known)
+	realm, err := s.th.gates.Store.Realm(ctx, s.th.queueRedis, known)
 	if err == nil {
 		s.realm.Store(&realm)
 	}
@@ -182,7 +182,7 @@ func (s *server) leave(task *asynqcompat.Delivery, seats []asynqcompat.Seat) {
 		return // the grant will lapse
 	}
 	for _, seat := range seats {
-		s.th.gate(seat.Gate).store.Send(seat.Op(store.Leave, store.QueueIn(*realm, task.Queue), task.ID))
+		s.th.gates.Gate(seat.Gate).Store.Send(seat.Op(store.Leave, store.QueueIn(*realm, task.Queue), task.ID))
 	}
 }
 

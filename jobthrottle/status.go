@@ -1,6 +1,10 @@
 package jobthrottle
 
-import "time"
+import (
+	"time"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/inspect"
+)
 
 // The types in this file are what [Admin] reports. Their times are by Redis's
 // clock. Keys, reasons and causes are users' text: escape them for display.
@@ -67,12 +71,12 @@ type KeyView string
 const (
 	// BusiestKeys has up to 2,000 keys, by their decisions in the last minute or
 	// two. The counts are sampled when a process sees over 1,000 keys in 2 s.
-	BusiestKeys KeyView = "busiest"
+	BusiestKeys = KeyView(inspect.BusiestKeys)
 	// WaitingKeys has a row for each line, the longest-waiting first. A key has
 	// a line in each queue where its jobs wait.
-	WaitingKeys KeyView = "waiting"
+	WaitingKeys = KeyView(inspect.WaitingKeys)
 	// PausedKeys has the keys that are paused on their own.
-	PausedKeys KeyView = "paused"
+	PausedKeys = KeyView(inspect.PausedKeys)
 )
 
 // KeyStatus describes one key of a limiter.

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/clock"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/gate"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
 )
 
@@ -36,12 +38,10 @@ type waker struct {
 
 func (s *server) startWaker() (stop func()) {
 	t := s.th
-	ctx, cancel := context.WithCancel(t.life)
+	ctx, cancel := context.WithCancel(t.gates.Life)
 	w := &waker{server: s, ctx: ctx, watches: map[store.GateID]chan struct{}{}}
 	s.waker.Store(w)
-	t.mu.Lock()
-	t.wakers = append(slices.Clone(t.wakers), w)
-	t.mu.Unlock()
+	deafen := t.gates.Listen(gate.Listener{Stirred: w.stir})
 	w.mu.Lock()
 	w.spawn(w.patrol)
 	w.mu.Unlock()
@@ -52,9 +52,7 @@ func (s *server) startWaker() (stop func()) {
 		w.mu.Unlock()
 		w.routines.Wait()
 		w.retract()
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.wakers = slices.DeleteFunc(slices.Clone(t.wakers), func(other *waker) bool { return other == w })
+		deafen()
 	}
 }
 
@@ -65,8 +63,8 @@ func (w *waker) retract() {
 	watched := slices.Collect(maps.Keys(w.watches))
 	w.mu.Unlock()
 	for _, id := range watched {
-		if def := w.th.definitionOf(id); def != nil && def.dynamic != nil {
-			def.gate.store.Send(def.redefineOp())
+		if def := w.th.definitionOf(id); def != nil && def.Dynamic() {
+			def.Gate.Store.Send(def.RedefineOp())
 		}
 	}
 }
@@ -77,7 +75,7 @@ func (w *waker) spawn(f func()) {
 		return
 	}
 	w.routines.Add(1)
-	if !w.th.spawn(func() { defer w.routines.Done(); f() }) {
+	if !w.th.gates.Go(func() { defer w.routines.Done(); f() }) {
 		w.routines.Done()
 	}
 }
@@ -86,14 +84,14 @@ func (w *waker) spawn(f func()) {
 func (w *waker) stir(id store.GateID) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	signal(w.watchLocked(id))
+	clock.Signal(w.watchLocked(id))
 }
 
 func (w *waker) stirAll() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, stirred := range w.watches {
-		signal(stirred)
+		clock.Signal(stirred)
 	}
 }
 
@@ -108,7 +106,7 @@ func (w *waker) watchLocked(id store.GateID) (stirred chan struct{}) {
 	if stirred = w.watches[id]; stirred == nil {
 		stirred = make(chan struct{}, 1)
 		w.watches[id] = stirred
-		w.spawn(func() { w.attend(w.th.gate(id).store, stirred) })
+		w.spawn(func() { w.attend(w.th.gates.Gate(id).Store, stirred) })
 	}
 	return stirred
 }
@@ -129,14 +127,14 @@ func (w *waker) unwatch(id store.GateID) bool {
 func (w *waker) try(step func(ctx context.Context) error) bool {
 	// A step is finished even if the server is stopping, so that no job is left
 	// granted and not woken.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.ctx), redisTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(w.ctx), gate.Timeout)
 	defer cancel()
 	if w.ctx.Err() != nil {
 		return false
 	}
 	err := step(ctx)
 	if err != nil && w.ctx.Err() == nil {
-		w.th.log.sometimes(slog.LevelWarn, "jobthrottle: could not wake waiting jobs; they return by their own delays meanwhile", "error", err)
+		w.th.gates.Log.Sometimes(slog.LevelWarn, "jobthrottle: could not wake waiting jobs; they return by their own delays meanwhile", "error", err)
 	}
 	return err == nil
 }
@@ -163,7 +161,7 @@ func (w *waker) attend(g *store.Gate, stirred chan struct{}) {
 				}
 			}
 			if visit.Empty {
-				return w.th.store.Withdraw(ctx, g.ID())
+				return w.th.gates.Store.Withdraw(ctx, g.ID())
 			}
 			if returned, err = w.deliver(ctx, visit.Wakes, sweep); err != nil {
 				return err
@@ -173,14 +171,14 @@ func (w *waker) attend(g *store.Gate, stirred chan struct{}) {
 		})
 		switch {
 		case !ok:
-			sleep(w.ctx, patrolInterval)
+			(clock.Wall{}).Nap(w.ctx, patrolInterval, nil)
 		case visit.Empty:
 			if returned = nil; w.unwatch(g.ID()) {
 				return
 			}
 		case visit.Next > 0 && len(returned) == 0 && !sweep.urgent:
-			if sleep(w.ctx, visitGap) && visit.Next > visitGap {
-				nap(w.ctx, min(visit.Next, patrolInterval)-visitGap, stirred)
+			if (clock.Wall{}).Nap(w.ctx, visitGap, nil) && visit.Next > visitGap {
+				(clock.Wall{}).Nap(w.ctx, min(visit.Next, patrolInterval)-visitGap, stirred)
 			}
 		}
 	}
@@ -285,7 +283,7 @@ func (w *waker) patrol() {
 		if round%4 == 0 || finder.urgent {
 			w.try(finder.search)
 		}
-		if !sleep(w.ctx, patrolInterval) {
+		if !(clock.Wall{}).Nap(w.ctx, patrolInterval, nil) {
 			return
 		}
 	}
@@ -293,7 +291,7 @@ func (w *waker) patrol() {
 
 // compareDirectory watches the gates in the directory, and adds those it lacks.
 func (w *waker) compareDirectory(ctx context.Context) error {
-	listed, err := w.th.store.Waiting(ctx)
+	listed, err := w.th.gates.Store.Waiting(ctx)
 	if err != nil {
 		return err
 	}
@@ -305,7 +303,7 @@ func (w *waker) compareDirectory(ctx context.Context) error {
 		w.watch(id)
 	}
 	for id := range unlisted {
-		if err := w.th.store.Announce(ctx, id); err != nil {
+		if err := w.th.gates.Store.Announce(ctx, id); err != nil {
 			return err
 		}
 	}

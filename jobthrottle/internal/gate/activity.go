@@ -1,4 +1,4 @@
-package jobthrottle
+package gate
 
 import (
 	"context"
@@ -46,7 +46,7 @@ func (a *activity) count(plan *store.Plan, key store.Token, admitted bool) {
 }
 
 // flush adds the counts to Redis. If that fails, they are lost.
-func (a *activity) flush(ctx context.Context, to *store.Gate) error {
+func (a *activity) flush(ctx context.Context, to *store.Gate, now time.Time) error {
 	a.mu.Lock()
 	admitted, refused, keys := a.admitted, a.refused, a.keys
 	a.admitted, a.refused, a.keys, a.index = 0, 0, nil, nil
@@ -54,14 +54,14 @@ func (a *activity) flush(ctx context.Context, to *store.Gate) error {
 		a.mu.Unlock()
 		return nil
 	}
-	a.last = time.Now()
+	a.last = now
 	a.mu.Unlock()
 	store.SortBusiest(keys)
 	return to.Record(ctx, admitted, refused, keys[:min(len(keys), flushedKeys)])
 }
 
-func (a *activity) idleFor() time.Duration {
+func (a *activity) idleFor(now time.Time) time.Duration {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return time.Since(a.last)
+	return now.Sub(a.last)
 }

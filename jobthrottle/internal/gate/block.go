@@ -1,4 +1,4 @@
-package jobthrottle
+package gate
 
 import (
 	"sync"
@@ -18,9 +18,9 @@ const (
 	largestBlock = 2048
 )
 
-// blocks holds a gate's current block, and the demand that decides on the next.
-type blocks struct {
-	gate *gate
+// Blocks holds a gate's current block, and the demand that decides on the next.
+type Blocks struct {
+	gate *Gate
 
 	mu       sync.Mutex
 	plan     string      // the plan and key that
@@ -42,9 +42,9 @@ type blocks struct {
 	report      *time.Timer
 }
 
-// blockOrder is what to ask Redis for.
-type blockOrder struct {
-	spare int64
+// BlockOrder is what to ask Redis for.
+type BlockOrder struct {
+	Spare int64
 	epoch int
 }
 
@@ -56,75 +56,76 @@ func countedKey(plan *store.Plan, key store.Token) store.Token {
 	return store.None
 }
 
-// take returns the stamp of a permit from the block. Failing that, it may order
-// a new block, and the caller must then call admitted or refused.
-func (b *blocks) take(r *request, now time.Time) (stamp store.Stamp, ok bool, order blockOrder) {
+// Take returns the stamp of a permit from the block. Failing that, it may order
+// a new block, and the caller must then call Admitted or Refused.
+func (b *Blocks) Take(plan *store.Plan, key store.Token, cost int64, now time.Time) (stamp store.Stamp, ok bool, order BlockOrder) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	key := countedKey(r.plan, r.key)
-	if age := now.Sub(b.period); b.plan != r.plan.Text || b.key != key || age > 2*store.BlockSpan {
-		b.plan, b.key, b.period, b.jobs, b.lastJobs = r.plan.Text, key, now, 0, 0
+	key = countedKey(plan, key)
+	if age := now.Sub(b.period); b.plan != plan.Text || b.key != key || age > 2*store.BlockSpan {
+		b.plan, b.key, b.period, b.jobs, b.lastJobs = plan.Text, key, now, 0, 0
 	} else if age > store.BlockSpan {
 		b.period, b.jobs, b.lastJobs = now, 0, b.jobs
 	}
-	if b.left >= r.cost && now.Before(b.ends) && b.op.Plan.Text == r.plan.Text && countedKey(r.plan, b.op.Key) == key {
-		b.left -= r.cost
+	if b.left >= cost && now.Before(b.ends) && b.op.Plan.Text == plan.Text && countedKey(plan, b.op.Key) == key {
+		b.left -= cost
 		b.jobs++
-		return b.op.Stamp, true, blockOrder{}
+		return b.op.Stamp, true, BlockOrder{}
 	}
 	if jobs := max(b.jobs, b.lastJobs); jobs >= busyJobs && !b.asking {
 		b.asking = true
-		return store.Stamp{}, false, blockOrder{spare: min(2*jobs, largestBlock) * r.cost, epoch: b.epoch}
+		return store.Stamp{}, false, BlockOrder{Spare: min(2*jobs, largestBlock) * cost, epoch: b.epoch}
 	}
-	return store.Stamp{}, false, blockOrder{}
+	return store.Stamp{}, false, BlockOrder{}
 }
 
-func (b *blocks) refused(order blockOrder) {
+// Refused notes that Redis gave no permit.
+func (b *Blocks) Refused(order BlockOrder) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.asking = b.asking && order.spare == 0
+	b.asking = b.asking && order.Spare == 0
 	b.jobs, b.lastJobs = 0, 0
 }
 
-// admitted notes a permit from Redis, and the spare ones that came with it.
-func (b *blocks) admitted(order blockOrder, op store.Op, spare int64, sent time.Time) {
+// Admitted notes a permit from Redis, and the spare ones that came with it.
+func (b *Blocks) Admitted(order BlockOrder, op store.Op, spare int64, sent time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.asking = b.asking && order.spare == 0
+	b.asking = b.asking && order.Spare == 0
 	b.jobs++
 	if spare == 0 {
 		return
 	}
 	b.giveBack()
 	b.op, b.left, b.ends = op, spare, sent.Add(store.BlockSpan)
-	if order.epoch != b.epoch || b.gate.th.closed() {
+	if order.epoch != b.epoch || b.gate.Set.Closed() {
 		b.giveBack()
 		return
 	}
-	b.expiry = time.AfterFunc(time.Until(b.ends), func() {
+	b.expiry = time.AfterFunc(b.ends.Sub(b.gate.Set.Clock.Now()), func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if !time.Now().Before(b.ends) {
+		if !b.gate.Set.Clock.Now().Before(b.ends) {
 			b.giveBack()
 		}
 	})
 }
 
-func (b *blocks) giveBack() {
+func (b *Blocks) giveBack() {
 	if b.expiry != nil {
 		b.expiry.Stop()
 	}
-	if b.left > 0 && !b.gate.id.IsCircuit() {
-		b.gate.store.Send(store.Op{Kind: store.Settle, Plan: b.op.Plan, Key: b.op.Key, Cost: b.left, Stamp: b.op.Stamp, Outcome: store.Unstarted})
+	if b.left > 0 && !b.gate.ID.IsCircuit() {
+		b.gate.Store.Send(store.Op{Kind: store.Settle, Plan: b.op.Plan, Key: b.op.Key, Cost: b.left, Stamp: b.op.Stamp, Outcome: store.Unstarted})
 	}
 	b.left = 0
 }
 
 // succeeded takes on the report of a success, unless the Throttler is closed.
-func (b *blocks) succeeded(op store.Op) bool {
+func (b *Blocks) succeeded(op store.Op) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.gate.th.closed() {
+	if b.gate.Set.Closed() {
 		return false
 	}
 	if b.report != nil && b.success.Key != op.Key {
@@ -138,20 +139,20 @@ func (b *blocks) succeeded(op store.Op) bool {
 			b.sendReport()
 		})
 	}
-	b.success.At, b.succeededAt = max(b.success.At, op.At), time.Now()
+	b.success.At, b.succeededAt = max(b.success.At, op.At), b.gate.Set.Clock.Now()
 	return true
 }
 
-func (b *blocks) sendReport() {
+func (b *Blocks) sendReport() {
 	if b.report != nil {
 		b.report.Stop()
-		b.report, b.success.Span = nil, time.Since(b.succeededAt)
-		b.gate.store.Send(b.success)
+		b.report, b.success.Span = nil, b.gate.Set.Clock.Now().Sub(b.succeededAt)
+		b.gate.Store.Send(b.success)
 	}
 }
 
-// flush ends the block and sends what is unreported.
-func (b *blocks) flush() {
+// Flush ends the block and sends what is unreported.
+func (b *Blocks) Flush() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.epoch++

@@ -1,0 +1,134 @@
+package jobthrottle
+
+import (
+	"context"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/inspect"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/limit"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
+)
+
+// Limiters describes every limiter, sorted by name.
+func (a *Admin) Limiters(ctx context.Context) ([]LimiterStatus, error) {
+	limiters, err := a.fleet.Limiters(ctx)
+	return each(limiters, limiterStatus), err
+}
+
+// Limiter describes one limiter.
+func (a *Admin) Limiter(ctx context.Context, name string) (LimiterStatus, error) {
+	l, err := a.fleet.Limiter(ctx, name)
+	return limiterStatus(l), err
+}
+
+// Keys returns up to n (at most 200) of a limiter's keys from an offset, and how
+// many the view has.
+func (a *Admin) Keys(ctx context.Context, name string, view KeyView, offset, n int) (keys []KeyStatus, total int, err error) {
+	page, total, err := a.fleet.Keys(ctx, name, inspect.View(view), offset, n)
+	return each(page, keyStatus), total, err
+}
+
+// Key describes one key of a limiter.
+func (a *Admin) Key(ctx context.Context, name, key string) (KeyStatus, error) {
+	k, err := a.fleet.Key(ctx, name, key)
+	return keyStatus(k), err
+}
+
+// Circuits describes every circuit, sorted by name. One that is named after a
+// task type is known once a worker has seen such a task.
+func (a *Admin) Circuits(ctx context.Context) ([]CircuitStatus, error) {
+	circuits, err := a.fleet.Circuits(ctx)
+	return each(circuits, circuitStatus), err
+}
+
+// Circuit describes one circuit.
+func (a *Admin) Circuit(ctx context.Context, name string) (CircuitStatus, error) {
+	c, err := a.fleet.Circuit(ctx, name)
+	if err != nil {
+		return CircuitStatus{}, err
+	}
+	return circuitStatus(c), nil
+}
+
+// CircuitKeys returns, from an offset, up to n (at most 200) of the keys for
+// which a circuit is not closed, and how many there are. The empty key is among them.
+func (a *Admin) CircuitKeys(ctx context.Context, name string, offset, n int) (keys []CircuitKeyStatus, total int, err error) {
+	page, total, err := a.fleet.CircuitKeys(ctx, name, offset, n)
+	return each(page, circuitKeyStatus), total, err
+}
+
+// Task describes the task with an ID, in each queue that has one. It returns
+// none if there is no such task.
+func (a *Admin) Task(ctx context.Context, id string) ([]TaskStatus, error) {
+	tasks, err := a.fleet.Task(ctx, id)
+	return each(tasks, func(t inspect.Task) TaskStatus { return TaskStatus(t) }), err
+}
+
+// each converts a list. A nil one stays nil.
+func each[From, To any](list []From, convert func(From) To) []To {
+	if list == nil {
+		return nil
+	}
+	converted := make([]To, len(list))
+	for i, item := range list {
+		converted[i] = convert(item)
+	}
+	return converted
+}
+
+func limiterStatus(l inspect.Limiter) LimiterStatus {
+	s := LimiterStatus{
+		Name: l.Name, Dynamic: l.Dynamic, Limits: each(l.Limits, limitStatus), Pause: change(l.Pause), PausedKeys: l.PausedKeys,
+		Backlog: Backlog(l.Backlog), Drain: l.Drain, History: each(l.History, point),
+	}
+	for i := range s.Limits {
+		if own := &s.Limits[i]; !own.Shared {
+			own.Used, own.ResetAfter = 0, 0
+		}
+	}
+	return s
+}
+
+func limitStatus(b inspect.Bucket) LimitStatus {
+	inForce, r := b.Defined, b.State
+	inForce.Count = r.Count
+	return LimitStatus{
+		ID: inForce.ID(), Text: limit.Describe(inForce), Shared: inForce.Scope == store.Overall, Count: int(r.Count), Defined: int(b.Defined.Count),
+		Used: int(r.Capacity - r.Free), Capacity: int(r.Capacity), ResetAfter: r.Reset, Override: change(b.Override),
+	}
+}
+
+func keyStatus(k inspect.Key) KeyStatus {
+	return KeyStatus{
+		Key: k.Name, Limits: each(k.Limits, limitStatus), Pause: change(k.Pause), Decisions: k.Decisions,
+		Queue: k.Queue, Backlog: Backlog(k.Backlog),
+	}
+}
+
+func circuitStatus(c inspect.Circuit) CircuitStatus {
+	return CircuitStatus{
+		Name: c.Name, MaxFailures: c.MaxFailures, Decay: c.Decay, CircuitKeyStatus: circuitKeyStatus(c.Whole),
+		TrippedKeys: c.TrippedKeys, Backlog: Backlog(c.Backlog), History: each(c.History, point),
+	}
+}
+
+func circuitKeyStatus(k inspect.CircuitKey) CircuitKeyStatus {
+	r := k.State
+	s := CircuitKeyStatus{Key: k.Name, State: CircuitHalfOpen, LastCause: r.Text.Text(), NextProbe: r.Reset}
+	if !r.Tripped {
+		s.State, s.Failures = CircuitClosed, int(r.Count-r.Free)
+	} else if r.Reset > 0 {
+		s.State = CircuitOpen
+	}
+	return s
+}
+
+func change(c *store.Control) *Change {
+	if c == nil {
+		return nil
+	}
+	return &Change{Until: c.Until, Reason: c.Reason.Text()}
+}
+
+func point(p store.Point) Point {
+	return Point{At: p.At, Admitted: int(p.Admitted), Refused: int(p.Refused)}
+}

@@ -1,0 +1,114 @@
+package call
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/gate"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
+)
+
+// direct is Resolve for a direct call, which may be one that waits.
+func (l Limiter) direct(ctx context.Context, key string, opts Options, waits bool) (Request, error) {
+	r, err := l.Resolve(ctx, key, opts)
+	if r.waits = waits; err == nil {
+		err = r.checkDirect()
+	}
+	return r, err
+}
+
+// checkDirect refuses the options that mean nothing to a direct call.
+func (r *Request) checkDirect() error {
+	var problem string
+	switch {
+	case r.ReleaseAfter != 0 || r.Drop || r.FailOpen:
+		problem = "ReleaseAfter, Drop and FailOpen apply only to Admit"
+	case !r.waits && r.MaxWait != store.Forever:
+		problem = "MaxWait applies only to Admit and Wait"
+	case !r.waits && r.Queued:
+		problem = "Queue applies only to Wait"
+	case r.MaxWait == 0:
+		problem = "Wait needs a MaxWait above 0; Acquire does not wait"
+	default:
+		return nil
+	}
+	return fmt.Errorf("%w: %s", fault.ErrInvalidArgument, problem)
+}
+
+// forPermit is direct for a call that must fit the limits.
+func (l Limiter) forPermit(ctx context.Context, key string, opts Options, waits bool) (Request, error) {
+	r, err := l.direct(ctx, key, opts, waits)
+	if err == nil {
+		err = r.CheckCost()
+	}
+	return r, err
+}
+
+// Allow takes a permit that needs no ending.
+func (l Limiter) Allow(ctx context.Context, key string, opts Options) (store.Reply, error) {
+	r, err := l.forPermit(ctx, key, opts, false)
+	if err != nil {
+		return store.Reply{}, err
+	}
+	if r.Plan.Leased {
+		return store.Reply{}, fmt.Errorf("%w: call Acquire or Do on %v, not Allow", fault.ErrNeedsPermit, r.Gate)
+	}
+	return r.take(ctx, r.Op(store.Acquire))
+}
+
+// Peek says what Acquire would, and takes nothing.
+func (l Limiter) Peek(ctx context.Context, key string, opts Options) (store.Reply, error) {
+	r, err := l.forPermit(ctx, key, opts, false)
+	if err != nil {
+		return store.Reply{}, err
+	}
+	return r.Gate.Do(ctx, r.Op(store.Peek))
+}
+
+// Acquire takes a permit, which is nil if the call was refused.
+func (l Limiter) Acquire(ctx context.Context, key string, opts Options) (*gate.Permit, store.Reply, error) {
+	r, err := l.forPermit(ctx, key, opts, false)
+	if err != nil {
+		return nil, store.Reply{}, err
+	}
+	return r.acquire(ctx, ctx)
+}
+
+// take makes the decision, and counts it.
+func (r *Request) take(ctx context.Context, op store.Op) (store.Reply, error) {
+	reply, err := r.Gate.Do(ctx, op)
+	result := gate.Admitted
+	switch {
+	case err != nil && len(r.Plan.Limits) == 0 && ctx.Err() == nil:
+		reply, err = store.Reply{Index: -1}, nil // only a pause could have refused it
+	case err != nil:
+		r.Gate.Abandon(op)
+		result = gate.Unchecked
+	case reply.Verdict != store.Admitted:
+		result = gate.Refused
+	}
+	if (err == nil || ctx.Err() == nil) && (result != gate.Refused || !r.polling) {
+		r.Gate.Decided(r.Plan, r.Key, gate.Event{Result: result})
+	}
+	return reply, err
+}
+
+// acquire asks until ctx ends. The permit's context comes from work.
+func (r *Request) acquire(ctx, work context.Context) (*gate.Permit, store.Reply, error) {
+	op, sent := r.Op(store.Acquire), r.Gate.Set.Clock.Now()
+	reply, err := r.take(ctx, op)
+	if err != nil || reply.Verdict != store.Admitted {
+		return nil, reply, err
+	}
+	op.At = reply.Now
+	p := gate.NewPermit(work, r.Gate, op)
+	if r.Plan.Leased {
+		if err := gate.CheckFresh(r.Plan, r.Gate.Set.Since(sent)); err != nil {
+			r.Gate.Abandon(op)
+			return nil, store.Reply{}, fault.Unavailable(err)
+		}
+		p.KeepLease(gate.LeaseTerms{Since: sent})
+	}
+	return p, reply, nil
+}

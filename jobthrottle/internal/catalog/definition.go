@@ -1,0 +1,176 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/gate"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/limit"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
+)
+
+const maxLimits = 16
+
+// Source is a limiter's limits as a user gave them.
+type Source struct {
+	Limits []limit.Limit
+	Keys   map[string][]limit.Limit
+}
+
+// Validate reports what is wrong with the limits.
+func (d Source) Validate() error {
+	_, err := d.compile(time.Second) // any lease will do
+	return err
+}
+
+// Func gives the limits of a key.
+type Func func(ctx context.Context, key string) ([]limit.Limit, error)
+
+// Definition is a limiter as this process knows it. It has rules or is dynamic.
+type Definition struct {
+	Gate    *gate.Gate
+	rules   *Rules
+	keys    map[store.Token]*Rules
+	dynamic *dynamic
+
+	at        time.Time // when it was given
+	announced sync.Once
+}
+
+// Rules are the limits that apply to one key.
+type Rules struct {
+	Limits []limit.Limit
+	Plan   *store.Plan
+}
+
+// Dynamic reports whether a function gives the limits.
+func (d *Definition) Dynamic() bool { return d.dynamic != nil }
+
+// HasExceptions reports whether some keys have limits of their own.
+func (d *Definition) HasExceptions() bool { return len(d.keys) > 0 }
+
+func (d Source) compile(lease time.Duration) (*Definition, error) {
+	base, err := compileRules(d.Limits, lease)
+	if err != nil {
+		return nil, err
+	}
+	def := &Definition{rules: base, keys: make(map[store.Token]*Rules, len(d.Keys))}
+	overall := slices.DeleteFunc(slices.Clone(d.Limits), func(l limit.Limit) bool { return l.Spec.Scope != store.Overall })
+	for _, key := range slices.Sorted(maps.Keys(d.Keys)) {
+		var own []limit.Limit
+		for _, l := range d.Keys[key] {
+			if l.Spec.Scope == store.Overall {
+				l.Spec.Scope = store.PerKey
+			}
+			own = append(own, l)
+		}
+		if def.keys[store.Key(key)], err = compileRules(append(own, overall...), lease); err != nil {
+			return nil, fmt.Errorf("key %.256q: %w", key, err)
+		}
+	}
+	return def, nil
+}
+
+func compileRules(limits []limit.Limit, lease time.Duration) (*Rules, error) {
+	if len(limits) > maxLimits {
+		return nil, fmt.Errorf("it has %d limits, want %d at most", len(limits), maxLimits)
+	}
+	specs := make([]store.Limit, len(limits))
+	for i, l := range limits {
+		if err := l.Check(); err != nil {
+			return nil, fmt.Errorf("limit %d: %w", i+1, err)
+		}
+		spec := l.Spec
+		if spec.Algorithm == store.Concurrent {
+			spec.Window = lease
+		}
+		spec.Window = limit.WholeMicros(spec.Window)
+		for j, other := range specs[:i] {
+			if other.ID() == spec.ID() && other.Bucket == spec.Bucket {
+				return nil, fmt.Errorf("%v and %v would count in the same bucket; keep the tighter one", limits[j], l)
+			}
+		}
+		specs[i] = spec
+	}
+	return &Rules{Limits: slices.Clone(limits), Plan: store.NewPlan(specs...)}, nil
+}
+
+// RulesFor returns the limits of a key.
+func (d *Definition) RulesFor(ctx context.Context, key string) (*Rules, error) {
+	if d.dynamic != nil {
+		return d.dynamic.rulesFor(ctx, d, key)
+	}
+	if len(d.keys) == 0 {
+		return d.rules, nil
+	}
+	return d.FixedRules(store.Key(key)), nil
+}
+
+// FixedRules is RulesFor for a definition that is not dynamic.
+func (d *Definition) FixedRules(key store.Token) *Rules { return cmp.Or(d.keys[key], d.rules) }
+
+func (d *Definition) published() store.Published {
+	if d.dynamic != nil {
+		d.dynamic.mu.Lock()
+		defer d.dynamic.mu.Unlock()
+		return store.Published{Plan: store.NewPlan(d.dynamic.seen...).Text, Dynamic: true}
+	}
+	p := store.Published{Plan: d.rules.Plan.Text, Keys: make(map[store.Token]string, len(d.keys))}
+	for key, own := range d.keys {
+		p.Keys[key] = own.Plan.Text
+	}
+	return p
+}
+
+// dynamic is a definition by function.
+type dynamic struct {
+	resolve Func
+	changed func() // called when a kind of limit is first seen
+
+	mu     sync.Mutex
+	recent [8]*Rules // a function usually has only a few answers
+	next   int
+	seen   []store.Limit // one of each ID, for operators
+}
+
+func (f *dynamic) rulesFor(ctx context.Context, def *Definition, key string) (*Rules, error) {
+	g := def.Gate
+	limits, err := f.resolve(ctx, key)
+	if err != nil {
+		return nil, fmt.Errorf("jobthrottle: limiter %q: finding the limits of key %.256q: %w", g.Name, key, err)
+	}
+	r, news, err := f.compile(limits, g.Set.Lease)
+	if err != nil {
+		return nil, invalidLimiter(g.Name, fmt.Errorf("key %.256q: %w", key, err))
+	}
+	if news {
+		f.changed()
+	}
+	return r, nil
+}
+
+// compile also reports whether the limits have a kind that was not seen before.
+func (f *dynamic) compile(limits []limit.Limit, lease time.Duration) (r *Rules, news bool, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, r := range f.recent {
+		if r != nil && slices.Equal(r.Limits, limits) {
+			return r, false, nil
+		}
+	}
+	if r, err = compileRules(limits, lease); err != nil {
+		return nil, false, err
+	}
+	f.recent[f.next], f.next = r, (f.next+1)%len(f.recent)
+	for _, l := range r.Plan.Limits {
+		if len(f.seen) < maxLimits && !slices.ContainsFunc(f.seen, func(s store.Limit) bool { return s.ID() == l.ID() }) {
+			f.seen, news = append(f.seen, l), true
+		}
+	}
+	return r, news, nil
+}

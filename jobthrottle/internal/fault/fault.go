@@ -1,0 +1,72 @@
+// Package fault has the errors that every other package returns. The package
+// jobthrottle exports and documents the sentinels.
+package fault
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/hibiken/asynq"
+)
+
+// The sentinels.
+var (
+	ErrInvalidLimit    = errors.New("jobthrottle: invalid limit")
+	ErrInvalidArgument = errors.New("jobthrottle: invalid argument")
+	ErrUndefined       = errors.New("jobthrottle: not defined")
+	ErrCostTooHigh     = errors.New("jobthrottle: cost can never fit")
+	ErrNeedsPermit     = errors.New("jobthrottle: a concurrency limit needs a permit")
+	ErrUnavailable     = errors.New("jobthrottle: Redis is unavailable")
+	ErrClosed          = errors.New("jobthrottle: closed")
+	ErrQueueFull       = errors.New("jobthrottle: too many are waiting")
+	ErrLeaseLost       = errors.New("jobthrottle: lease lost")
+	ErrWaitedTooLong   = errors.New("jobthrottle: waited too long")
+	ErrNoKey           = errors.New("jobthrottle: no key")
+	ErrNotStarted      = errors.New("jobthrottle: not started")
+)
+
+// tagged is an error that also matches others, without their words.
+type tagged struct {
+	error
+	tags []error
+}
+
+func (e *tagged) Unwrap() []error { return append([]error{e.error}, e.tags...) }
+
+// Tag returns err such that it also matches the tags. Its text stays as it is.
+func Tag(err error, tags ...error) error { return &tagged{err, tags} }
+
+// BeforeStart returns err such that it also matches [ErrNotStarted].
+func BeforeStart(err error) error { return Tag(err, ErrNotStarted) }
+
+// Archived returns err such that asynq archives the task without retrying it.
+func Archived(err error) error { return Tag(err, asynq.SkipRetry, ErrNotStarted) }
+
+// Unavailable returns a failure of Redis as [ErrUnavailable].
+func Unavailable(err error) error { return fmt.Errorf("%w: %w", ErrUnavailable, err) }
+
+// FromRedis returns the error of a call to Redis as a caller should see it. It
+// tells the end of ctx from a failure of Redis.
+func FromRedis(ctx context.Context, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return ctx.Err()
+	default:
+		return Unavailable(err)
+	}
+}
+
+// Cause shortens the cause of a failure, or the reason for a change, to what is stored.
+func Cause(text string) string { return Clip(text, 300) }
+
+// Clip shortens text to about n bytes of valid UTF-8.
+func Clip(text string, n int) string {
+	if len(text) > n {
+		return strings.ToValidUTF8(text[:n], "") + "…"
+	}
+	return strings.ToValidUTF8(text, "?")
+}

@@ -1,0 +1,91 @@
+package gate
+
+import (
+	"slices"
+	"time"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
+)
+
+// Listener hears what happens at the gates. Its functions may be nil, and must be quick.
+type Listener struct {
+	Decision  func(Event)
+	RedisCall func(took time.Duration, err error)
+	// Stirred says that a job waiting at the gate may now be able to go.
+	Stirred func(store.GateID)
+}
+
+// Event is one decision.
+type Event struct {
+	Name    string
+	Circuit bool
+	Result  Result
+	Job     bool
+	Waited  time.Duration
+}
+
+// Result is what became of a request for a permit.
+type Result string
+
+// The results, which the package jobthrottle documents.
+const (
+	Admitted  Result = "admitted"
+	Refused   Result = "refused"
+	Released  Result = "released"
+	Dropped   Result = "dropped"
+	Archived  Result = "archived"
+	Unchecked Result = "unchecked"
+)
+
+// Listen has l hear of what follows, until stop is called.
+func (s *Set) Listen(l Listener) (stop func()) {
+	change := func(edit func([]*Listener) []*Listener) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		list := edit(slices.Clone(s.listening()))
+		s.listeners.Store(&list)
+	}
+	change(func(list []*Listener) []*Listener { return append(list, &l) })
+	return func() {
+		change(func(list []*Listener) []*Listener {
+			return slices.DeleteFunc(list, func(other *Listener) bool { return other == &l })
+		})
+	}
+}
+
+func (s *Set) listening() []*Listener {
+	if list := s.listeners.Load(); list != nil {
+		return *list
+	}
+	return nil
+}
+
+// Decided counts a decision and tells the listeners.
+func (g *Gate) Decided(plan *store.Plan, key store.Token, e Event) {
+	if e.Result != Unchecked {
+		g.activity.count(plan, key, e.Result == Admitted)
+	}
+	e.Name, e.Circuit = g.Name, g.ID.IsCircuit()
+	for _, l := range g.Set.listening() {
+		if l.Decision != nil {
+			l.Decision(e)
+		}
+	}
+}
+
+func (s *Set) called(took time.Duration, err error) {
+	s.Health.note(err)
+	for _, l := range s.listening() {
+		if l.RedisCall != nil {
+			l.RedisCall(took, err)
+		}
+	}
+}
+
+func (s *Set) stirred(id store.GateID) {
+	for _, l := range s.listening() {
+		if l.Stirred != nil {
+			l.Stirred(id)
+		}
+	}
+}

@@ -1,0 +1,101 @@
+package gate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/limit"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
+)
+
+// LeaseTerms say how a permit's lease is kept.
+type LeaseTerms struct {
+	// Since is when the lease was asked for, so no later than when it began.
+	Since time.Time
+	// Job gives the lease up one lease after the context ends. asynq has moved on
+	// by then, and a handler that hangs must not hold its slot for good.
+	Job bool
+	// FailOpen lets the work go on without its lease.
+	FailOpen bool
+}
+
+// CheckFresh reports a permit whose reply took so long that its lease, or its
+// place in a sliding window, may be another's by now.
+func CheckFresh(plan *store.Plan, took time.Duration) error {
+	for _, l := range plan.Limits {
+		// Below a second, a distant Redis could never be quick enough.
+		if l.Algorithm == store.Concurrent && took > l.Window*2/3 || l.Algorithm == store.Sliding && took > max(l.Window, time.Second) {
+			return fmt.Errorf("its reply took %v, too long for the limit %s", took.Round(time.Millisecond), limit.Describe(l))
+		}
+	}
+	return nil
+}
+
+// KeepLease renews the permit's lease until it is done, and ends its context if
+// the lease is lost.
+func (p *Permit) KeepLease(terms LeaseTerms) {
+	asked := p.ctx
+	p.ctx, p.cancel = context.WithCancelCause(asked)
+	p.done = make(chan struct{})
+	if !p.Gate.Set.Go(func() { p.renew(asked, terms) }) {
+		p.cancel(fault.ErrClosed)
+	}
+}
+
+// Lost reports whether the permit's context ended for want of its lease.
+func (p *Permit) Lost() bool {
+	cause := context.Cause(p.ctx)
+	return p.done != nil && (errors.Is(cause, fault.ErrLeaseLost) || errors.Is(cause, fault.ErrClosed))
+}
+
+func (p *Permit) renew(asked context.Context, terms LeaseTerms) {
+	set := p.Gate.Set
+	lost := func() {
+		if !p.ended.Load() && !terms.FailOpen {
+			set.Log.Sometimes(slog.LevelWarn, "jobthrottle: a lease was lost, so its work is cancelled", "gate", p.Gate.String())
+			p.cancel(fault.ErrLeaseLost)
+		}
+	}
+	// A timer of its own, since a renewal may hang past the lease's end.
+	expiry := time.AfterFunc(set.Lease-set.Since(terms.Since), lost)
+	defer expiry.Stop()
+	next := time.NewTimer(set.Lease/3 - set.Since(terms.Since))
+	defer next.Stop()
+	var abandoned <-chan struct{}
+	var graceOver <-chan time.Time
+	if terms.Job {
+		abandoned = asked.Done()
+	}
+	for {
+		select {
+		case <-p.done:
+			return
+		case <-set.Life.Done():
+			p.cancel(fault.ErrClosed)
+			return
+		case <-abandoned:
+			abandoned, graceOver = nil, time.After(set.Lease)
+		case <-graceOver:
+			p.End(store.Neither, "")
+		case <-next.C:
+			sent := set.Clock.Now()
+			ctx, cancel := context.WithTimeout(set.Life, Timeout)
+			reply, err := p.Gate.Store.Do(ctx, store.Op{Kind: store.Renew, Plan: p.Op.Plan, Key: p.Op.Key, Stamp: p.Op.Stamp})
+			cancel()
+			switch {
+			case err != nil:
+				next.Reset(set.Lease / 15)
+			case reply.Verdict != store.Admitted:
+				lost()
+				return
+			default:
+				expiry.Reset(set.Lease - set.Since(sent))
+				next.Reset(set.Lease / 3)
+			}
+		}
+	}
+}

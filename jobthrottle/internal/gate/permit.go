@@ -1,0 +1,85 @@
+package gate
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
+)
+
+// Permit is leave to do one piece of work. Its methods are safe for concurrent use.
+type Permit struct {
+	Gate *Gate    // nil if nothing was taken
+	Op   store.Op // that took it, with its stamp
+	// FromBlock says that the permit was taken ahead, on a busy gate.
+	FromBlock bool
+	// StartBy is the latest start that the stamp is sure to cover.
+	StartBy time.Time
+
+	ctx    context.Context
+	cancel context.CancelCauseFunc // nil without a lease
+	ended  atomic.Bool
+	done   chan struct{} // closed at the end of a permit with a lease
+}
+
+// NewPermit returns the permit that op took at g, which is nil if it took nothing.
+func NewPermit(ctx context.Context, g *Gate, op store.Op) *Permit {
+	return &Permit{ctx: ctx, Gate: g, Op: op}
+}
+
+// Context returns the context for the work, which also ends if the lease is lost.
+func (p *Permit) Context() context.Context { return p.ctx }
+
+// Ended reports whether End has been called.
+func (p *Permit) Ended() bool { return p.ended.Load() }
+
+// End frees the permit's slots and tells its circuit the outcome. Only the first call counts.
+func (p *Permit) End(outcome store.Outcome, cause string) {
+	if !p.ended.CompareAndSwap(false, true) || p.Gate == nil {
+		return
+	}
+	if p.done != nil {
+		close(p.done)
+		defer p.cancel(nil)
+	}
+	g, circuit := p.Gate, p.Gate.ID.IsCircuit()
+	op := store.Op{Kind: store.Settle, Plan: p.Op.Plan, Key: p.Op.Key, Cost: p.Op.Cost, Stamp: p.Op.Stamp, Outcome: store.Neither}
+	switch {
+	case circuit && outcome == store.Success:
+		op.Outcome = store.Success
+		if p.FromBlock && g.Blocks.succeeded(op) {
+			return
+		}
+	case circuit && outcome == store.Failure:
+		op.Outcome, op.Text = store.Failure, store.Escape(fault.Cause(cause))
+		g.Blocks.Flush()
+		defer g.Blocks.Flush() // a block may have been on its way
+	case !circuit && outcome == store.Unstarted:
+		op.Outcome = store.Unstarted
+	case p.done == nil:
+		return // there is nothing to free or to tell
+	}
+	if p.done != nil {
+		g.Waiters.Yield(op.Plan, op.Key, g.Set.Ago(op.At))
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
+	defer cancel()
+	if _, err := g.Store.Do(ctx, op); err != nil && p.done != nil {
+		g.Abandon(op)
+	}
+	g.Waiters.Signal(op.Plan, op.Key)
+}
+
+// RestampIfLate counts a job's permit from now, if a slow reply or an inner gate
+// has used up its margin.
+func (p *Permit) RestampIfLate() {
+	if p.Op.Margin == 0 || p.ended.Load() {
+		return
+	}
+	if now := p.Gate.Set.Clock.Now(); now.After(p.StartBy) {
+		p.StartBy = now.Add(p.Op.Margin / 2)
+		p.Gate.Store.Send(store.Op{Kind: store.Restamp, Plan: p.Op.Plan, Key: p.Op.Key, Cost: p.Op.Cost, Stamp: p.Op.Stamp})
+	}
+}

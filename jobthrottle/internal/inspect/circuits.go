@@ -1,0 +1,92 @@
+package inspect
+
+import (
+	"context"
+	"time"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
+)
+
+// Circuit is what is known of a circuit.
+type Circuit struct {
+	Name        string
+	MaxFailures int
+	Decay       time.Duration
+	Whole       CircuitKey // the empty key
+	TrippedKeys int        // the others that are not closed
+	Backlog
+	History []store.Point
+}
+
+// CircuitKey is a circuit's state for one key.
+type CircuitKey struct {
+	Name  string
+	State store.Reply
+}
+
+// Circuits describes every circuit, sorted by name.
+func (f *Fleet) Circuits(ctx context.Context) ([]Circuit, error) {
+	return describeAll(ctx, f, true, known.circuitStatus)
+}
+
+// Circuit describes one circuit.
+func (f *Fleet) Circuit(ctx context.Context, name string) (Circuit, error) {
+	k, err := f.circuit(ctx, name)
+	if err != nil {
+		return Circuit{}, err
+	}
+	s, err := k.circuitStatus(ctx)
+	return s, fault.FromRedis(ctx, err)
+}
+
+func (k known) circuitStatus(ctx context.Context) (s Circuit, err error) {
+	limit := k.plan.Limits[0]
+	s = Circuit{Name: k.Name, MaxFailures: int(limit.Count), Decay: limit.Window}
+	if s.Backlog, s.History, err = traffic(ctx, k.Gate); err != nil {
+		return s, err
+	}
+	whole, err := k.circuitKeys(ctx, []store.Mark{{Key: store.None}})
+	if err != nil {
+		return s, err
+	}
+	_, tripped, err := k.Store.TrippedKeys(ctx, limit.Window, 0, 1)
+	s.Whole, s.TrippedKeys = whole[0], int(tripped)
+	if s.Whole.State.Tripped {
+		s.TrippedKeys = max(s.TrippedKeys-1, 0)
+	}
+	return s, err
+}
+
+// CircuitKeys returns, from an offset, up to n (at most 200) of the keys for
+// which a circuit is not closed, and how many there are. The empty key is among them.
+func (f *Fleet) CircuitKeys(ctx context.Context, name string, offset, n int) (keys []CircuitKey, total int, err error) {
+	if err := checkPage(offset, n); err != nil {
+		return nil, 0, err
+	}
+	k, err := f.circuit(ctx, name)
+	if err != nil {
+		return nil, 0, err
+	}
+	marks, count, err := k.Store.TrippedKeys(ctx, k.plan.Limits[0].Window, int64(offset), int64(n))
+	if err == nil {
+		keys, err = k.circuitKeys(ctx, marks)
+	}
+	return keys, int(count), fault.FromRedis(ctx, err)
+}
+
+func (k known) circuitKeys(ctx context.Context, marks []store.Mark) ([]CircuitKey, error) {
+	ops := make([]store.Op, len(marks))
+	for i, mark := range marks {
+		ops[i] = store.Op{Kind: store.Inspect, Plan: k.plan, Key: mark.Key}
+	}
+	replies, err := k.Store.DoAll(ctx, ops)
+	if err != nil {
+		return nil, err
+	}
+	keys := make([]CircuitKey, len(marks))
+	for i, mark := range marks {
+		keys[i] = CircuitKey{mark.Key.Text(), replies[i]}
+	}
+	return keys, nil
+}

@@ -1,0 +1,137 @@
+// Package inspect answers operators, and makes their live changes.
+package inspect
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/catalog"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/gate"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
+)
+
+// Fleet is the limiters and circuits that any process has published.
+type Fleet struct {
+	Catalog    *catalog.Catalog
+	Queues     *asynqcompat.Queues
+	QueueRedis redis.UniversalClient
+}
+
+// statusReaders leaves most of a client's connections, of which go-redis has 10
+// or more, to decisions.
+const statusReaders = 4
+
+// known is a gate with its published definition.
+type known struct {
+	*gate.Gate
+	store.Published
+	plan *store.Plan
+}
+
+// registry returns the limiters, or else the circuits, sorted by name.
+func (f *Fleet) registry(ctx context.Context, circuits bool, want func(store.GateID) bool) ([]known, error) {
+	if f.Catalog.Gates.Closed() {
+		return nil, fault.ErrClosed
+	}
+	if err := f.Catalog.Gates.Store.SyncClock(ctx); err != nil {
+		return nil, fault.FromRedis(ctx, err)
+	}
+	defs, _, err := f.Catalog.Gates.Store.Registry(ctx)
+	if err != nil {
+		return nil, fault.FromRedis(ctx, err)
+	}
+	for id, def := range f.Catalog.Published() { // they may not be published yet
+		if _, ok := defs[id]; !ok || !def.Dynamic {
+			defs[id] = def
+		}
+	}
+	var gates []known
+	for _, id := range slices.Sorted(maps.Keys(defs)) {
+		if id.IsCircuit() == circuits && (want == nil || want(id)) {
+			plan, err := store.ParsePlan(defs[id].Plan)
+			if err != nil {
+				return nil, err
+			}
+			gates = append(gates, known{f.Catalog.Gates.Gate(id), defs[id], plan})
+		}
+	}
+	return gates, nil
+}
+
+func (f *Fleet) find(ctx context.Context, id store.GateID) (known, error) {
+	gates, err := f.registry(ctx, id.IsCircuit(), func(other store.GateID) bool { return other == id })
+	if err != nil {
+		return known{}, err
+	}
+	if len(gates) == 0 {
+		return known{}, fmt.Errorf("%w: no worker has published %v", fault.ErrUndefined, &gate.Gate{ID: id, Name: fault.Clip(id.Name(), catalog.MaxNameBytes)})
+	}
+	return gates[0], nil
+}
+
+func (f *Fleet) limiter(ctx context.Context, name string) (known, error) {
+	return f.find(ctx, store.LimiterID(store.Escape(name)))
+}
+
+func (f *Fleet) circuit(ctx context.Context, name string) (known, error) {
+	return f.find(ctx, store.CircuitID(store.ShownKey(name)))
+}
+
+// describeAll returns the status of every limiter, or else of every circuit. Each
+// takes several round trips, so some are read at once.
+func describeAll[S any](ctx context.Context, f *Fleet, circuits bool, status func(known, context.Context) (S, error)) ([]S, error) {
+	gates, err := f.registry(ctx, circuits, nil)
+	if err != nil {
+		return nil, err
+	}
+	all := make([]S, len(gates))
+	readers, reading := errgroup.WithContext(ctx)
+	readers.SetLimit(statusReaders)
+	for i, k := range gates {
+		readers.Go(func() (err error) {
+			all[i], err = status(k, reading)
+			return err
+		})
+	}
+	if err := readers.Wait(); err != nil {
+		return nil, fault.FromRedis(ctx, err)
+	}
+	return all, nil
+}
+
+// everyLimit returns one limit of each ID that the limiter has for any key.
+func (k known) everyLimit() []store.Limit {
+	limits := slices.Clone(k.plan.Limits)
+	for _, text := range slices.Compact(slices.Sorted(maps.Values(k.Keys))) {
+		if plan, err := store.ParsePlan(text); err == nil {
+			for _, l := range plan.Limits {
+				if !slices.ContainsFunc(limits, func(other store.Limit) bool { return other.ID() == l.ID() }) {
+					limits = append(limits, l)
+				}
+			}
+		}
+	}
+	return limits
+}
+
+// planOf returns a key's limits. Those of a dynamic limiter are what the key was
+// lately checked under or, if it is idle, those seen for any key.
+func (k known) planOf(key store.Token, busiest []store.Busy) (*store.Plan, error) {
+	if text, ok := k.Keys[key]; ok {
+		return store.ParsePlan(text)
+	}
+	if !k.Dynamic {
+		return k.plan, nil
+	}
+	if i := slices.IndexFunc(busiest, func(b store.Busy) bool { return b.Key == key }); i >= 0 {
+		return store.ParsePlan(busiest[i].Plan)
+	}
+	return k.plan.Only(func(l store.Limit) bool { return l.Scope != store.Named }), nil
+}

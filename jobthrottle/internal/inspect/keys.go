@@ -1,0 +1,150 @@
+package inspect
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
+)
+
+// View selects and orders the keys of a limiter.
+type View string
+
+// The views.
+const (
+	BusiestKeys View = "busiest"
+	WaitingKeys View = "waiting"
+	PausedKeys  View = "paused"
+)
+
+// Key is what is known of one key of a limiter.
+type Key struct {
+	Name      string
+	Limits    []Bucket
+	Pause     *store.Control
+	Decisions int
+	Queue     string
+	Backlog
+}
+
+// keyRow is a key of a page, before its buckets are read.
+type keyRow struct {
+	Key
+	token store.Token
+	plan  *store.Plan // nil if it must be looked up
+}
+
+// Keys returns up to n (at most 200) of a limiter's keys from an offset, and how
+// many the view has.
+func (f *Fleet) Keys(ctx context.Context, name string, view View, offset, n int) (keys []Key, total int, err error) {
+	if err := checkPage(offset, n); err != nil {
+		return nil, 0, err
+	}
+	if view != BusiestKeys && view != WaitingKeys && view != PausedKeys {
+		return nil, 0, fmt.Errorf("%w: view is %.40q, want busiest, waiting or paused", fault.ErrInvalidArgument, view)
+	}
+	k, err := f.limiter(ctx, name)
+	if err != nil {
+		return nil, 0, err
+	}
+	busiest, err := k.Store.Busiest(ctx)
+	if err != nil {
+		return nil, 0, fault.FromRedis(ctx, err)
+	}
+	rows, count, err := k.page(ctx, view, busiest, int64(offset), int64(n))
+	if err == nil {
+		keys, err = k.keyStatuses(ctx, rows, busiest)
+	}
+	return keys, int(count), fault.FromRedis(ctx, err)
+}
+
+// Key describes one key of a limiter.
+func (f *Fleet) Key(ctx context.Context, name, key string) (Key, error) {
+	k, err := f.limiter(ctx, name)
+	if err != nil {
+		return Key{}, err
+	}
+	busiest, err := k.Store.Busiest(ctx)
+	if err != nil {
+		return Key{}, fault.FromRedis(ctx, err)
+	}
+	keys, err := k.keyStatuses(ctx, []keyRow{{token: store.ShownKey(key)}}, busiest)
+	if err != nil {
+		return Key{}, fault.FromRedis(ctx, err)
+	}
+	return keys[0], nil
+}
+
+func (k known) page(ctx context.Context, view View, busiest []store.Busy, offset, n int64) (rows []keyRow, total int64, err error) {
+	switch view {
+	case WaitingKeys:
+		backlog, err := k.Store.Backlog(ctx)
+		if err != nil {
+			return nil, 0, err
+		}
+		lines, err := k.Store.Lines(ctx, offset, n)
+		for _, line := range lines {
+			status := Key{Queue: line.Queue.Name(), Backlog: backlogOf(k.Gate, line.Size, line.Oldest)}
+			if line.Route == store.PauseRoute {
+				line.Plan = nil // it is not its key's
+			}
+			rows = append(rows, keyRow{status, line.Key, line.Plan})
+		}
+		return rows, backlog.Lines, err
+	case PausedKeys:
+		marks, total, err := k.Store.PausedKeys(ctx, offset, n)
+		for _, mark := range marks {
+			rows = append(rows, keyRow{token: mark.Key})
+		}
+		return rows, total, err
+	default:
+		total = int64(len(busiest))
+		offset = min(offset, total)
+		for _, busy := range busiest[offset:min(offset+n, total)] {
+			rows = append(rows, keyRow{token: busy.Key})
+		}
+		return rows, total, nil
+	}
+}
+
+func (k known) keyStatuses(ctx context.Context, rows []keyRow, busiest []store.Busy) ([]Key, error) {
+	_, overrides, err := k.Store.Controls(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var ops []store.Op
+	var owners []int // the row of each op
+	tokens, keys := make([]store.Token, len(rows)), make([]Key, len(rows))
+	for i, row := range rows {
+		if row.plan == nil {
+			if row.plan, err = k.planOf(row.token, busiest); err != nil {
+				return nil, err
+			}
+		}
+		for _, op := range inspections(row.plan.Only(isOwn).Limits, row.token, 0) {
+			ops, owners = append(ops, op), append(owners, i)
+		}
+		row.Name = row.token.Text()
+		if j := slices.IndexFunc(busiest, func(b store.Busy) bool { return b.Key == row.token }); j >= 0 {
+			row.Decisions = int(busiest[j].Decisions)
+		}
+		tokens[i], keys[i] = row.token, row.Key
+	}
+	pauses, err := k.Store.KeyPauses(ctx, tokens)
+	if err != nil {
+		return nil, err
+	}
+	for i, token := range tokens {
+		if pause, ok := pauses[token]; ok {
+			keys[i].Pause = &pause
+		}
+	}
+	replies, err := k.Store.DoAll(ctx, ops)
+	for i, reply := range replies {
+		key := &keys[owners[i]]
+		key.Limits = append(key.Limits, newBucket(ops[i].Plan.Limits[0], reply, overrides))
+	}
+	return keys, err
+}

@@ -1,0 +1,246 @@
+// Package waitq orders the calls of one process that wait for a limiter.
+package waitq
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/clock"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/limit"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
+)
+
+const (
+	// SlotPoll is how often the first waiter asks for a slot, which another process may have freed.
+	SlotPoll = 25 * time.Millisecond
+
+	longQueue   = 16 // waiters; from here on they may ask together
+	yieldPeriod = time.Second
+	yieldSpan   = SlotPoll * 3 / 2
+)
+
+// ID names the calls that wait for the same permits: those of one key, or
+// those of any key that count in the same overall buckets.
+type ID struct {
+	key     store.Token
+	buckets string
+}
+
+// Own returns the queue of one key, whatever its limits.
+func Own(key store.Token) ID { return ID{key: key} }
+
+// For returns the queue of a call.
+func For(plan *store.Plan, key store.Token) ID {
+	if plan.Keyed || len(plan.Limits) == 0 {
+		return ID{key: key}
+	}
+	return ID{buckets: plan.Buckets}
+}
+
+// Queues holds the calls of this process that wait for one limiter.
+type Queues struct {
+	Clock clock.Clock
+
+	mu   sync.Mutex
+	byID map[ID]*queue
+}
+
+type queue struct {
+	waiters []*Waiter // the first is served next
+	permits int64
+	served  int64 // permits, since the queue formed
+	refusal *store.Reply
+	// arrivals says that calls have come since Redis last answered.
+	arrivals  bool
+	restUntil time.Time
+}
+
+// Terms are how a call waits.
+type Terms struct {
+	Cost int64
+	// Room bounds the permits that its queue may be waiting for.
+	Room        int64
+	NewestFirst bool
+}
+
+// Waiter is a call in a queue.
+type Waiter struct {
+	ID     ID
+	queue  *queue
+	weight int64         // its cost, or 1, so that calls of no cost do not queue without bound
+	Wake   chan struct{} // signalled when it should look at its Standing
+
+	cleared bool // it may ask, though it is not the first
+	evicted bool
+}
+
+// Standing is what a waiter is to do.
+type Standing struct {
+	MayAsk, Evicted bool
+	Rest            time.Duration // before it asks
+	Refusal         *store.Reply  // its queue's latest
+	served          int64
+}
+
+// Arrive reports whether a new call may ask before it joins a queue, and the
+// refusal that stands for it otherwise.
+func (qs *Queues) Arrive(id ID, newestFirst bool) (d *store.Reply, mayAsk bool) {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	q := qs.byID[id]
+	if q == nil {
+		return nil, true
+	}
+	q.arrivals = true
+	return q.refusal, newestFirst && !qs.Clock.Now().Before(q.restUntil)
+}
+
+// Join returns a call's place in a queue, which is evicted if there is no room for it.
+func (qs *Queues) Join(id ID, c Terms, refusal *store.Reply) *Waiter {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	q := qs.byID[id]
+	if q == nil {
+		q = &queue{refusal: refusal}
+	}
+	w := &Waiter{ID: id, queue: q, weight: max(c.Cost, 1), Wake: make(chan struct{}, 1)}
+	if w.weight > c.Room || !c.NewestFirst && q.permits+w.weight > c.Room {
+		w.queue, w.evicted = &queue{refusal: refusal}, true
+		return w
+	}
+	for q.permits+w.weight > c.Room {
+		oldest := q.waiters[len(q.waiters)-1]
+		q.remove(oldest)
+		oldest.evicted = true
+		clock.Signal(oldest.Wake)
+	}
+	at := len(q.waiters)
+	if c.NewestFirst {
+		at, q.refusal = 0, refusal
+	}
+	q.waiters, q.permits = slices.Insert(q.waiters, at, w), q.permits+w.weight
+	if qs.byID == nil {
+		qs.byID = map[ID]*queue{}
+	}
+	qs.byID[id] = q
+	return w
+}
+
+func (q *queue) remove(w *Waiter) (wasFirst bool) {
+	i := slices.Index(q.waiters, w)
+	if i >= 0 {
+		q.waiters, q.permits = slices.Delete(q.waiters, i, i+1), q.permits-w.weight
+	}
+	return i == 0
+}
+
+// Leave takes a waiter out of its queue.
+func (qs *Queues) Leave(w *Waiter) {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	if q := w.queue; q.remove(w) {
+		if len(q.waiters) == 0 {
+			delete(qs.byID, w.ID)
+		} else {
+			clock.Signal(q.waiters[0].Wake)
+		}
+	}
+}
+
+// Standing returns what a waiter is to do.
+func (qs *Queues) Standing(w *Waiter) Standing {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	q := w.queue
+	return Standing{
+		MayAsk: !w.evicted && (w.cleared || q.waiters[0] == w), Evicted: w.evicted,
+		Rest: q.restUntil.Sub(qs.Clock.Now()), Refusal: q.refusal, served: q.served,
+	}
+}
+
+// Refused notes the answer that a waiter got.
+func (qs *Queues) Refused(w *Waiter, d *store.Reply) {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	w.cleared, w.queue.refusal, w.queue.arrivals = false, d, false
+}
+
+// Admitted lets the waiters that the remaining permits cover ask together, if
+// one round trip for each would not empty the queue soon. Otherwise it could stay
+// full, and refuse calls, while quota lies idle.
+func (qs *Queues) Admitted(w *Waiter, asked Standing, remaining int64) {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	q := w.queue
+	remaining -= q.served - asked.served // its reply may be older than theirs
+	q.served += w.weight
+	if !q.arrivals && len(q.waiters) <= longQueue {
+		return
+	}
+	q.arrivals = false
+	for _, other := range q.waiters[:min(len(q.waiters), store.MaxBatch)] {
+		if other != w {
+			if remaining -= other.weight; remaining < 0 {
+				return
+			}
+			other.clear()
+		}
+	}
+}
+
+// LetAllAsk has the others in a queue learn of an outage together, and not one
+// timeout after another.
+func (qs *Queues) LetAllAsk(w *Waiter) {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	for _, other := range w.queue.waiters {
+		other.clear()
+	}
+}
+
+func (w *Waiter) clear() {
+	if !w.cleared {
+		w.cleared = true
+		clock.Signal(w.Wake)
+	}
+}
+
+// Signal has the first waiter for a key ask again, since something was freed.
+func (qs *Queues) Signal(plan *store.Plan, key store.Token) {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	if q := qs.byID[For(plan, key)]; q != nil {
+		clock.Signal(q.waiters[0].Wake)
+	}
+}
+
+// Yield is called before a slot that was held for some time is freed. Its own
+// queue hears of that at once and any other only by polling, so it would never
+// let go. Every yieldPeriod or two, it rests until the others have polled.
+func (qs *Queues) Yield(plan *store.Plan, key store.Token, held time.Duration) {
+	slots := int64(limit.MaxCount)
+	for _, l := range plan.Limits {
+		if l.Algorithm == store.Concurrent {
+			slots = min(slots, l.Count)
+		}
+	}
+	if clock.Jitter(yieldPeriod) >= held/time.Duration(slots) {
+		return
+	}
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	if q := qs.byID[For(plan, key)]; q != nil && qs.Clock.Now().Sub(q.restUntil) > yieldPeriod {
+		q.restUntil = qs.Clock.Now().Add(yieldSpan)
+	}
+}
+
+// All returns the waiters of every queue.
+func (qs *Queues) All() (all []*Waiter) {
+	qs.mu.Lock()
+	defer qs.mu.Unlock()
+	for _, q := range qs.byID {
+		all = append(all, q.waiters...)
+	}
+	return all
+}
