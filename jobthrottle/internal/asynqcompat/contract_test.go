@@ -1,10 +1,13 @@
 package asynqcompat_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"os"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -36,11 +39,16 @@ type rig struct {
 	abandoned chan string
 	polled    chan struct{}
 	stops     atomic.Int64
+	batching  bool
+	wrap      func(*asynqcompat.Conn) asynq.RedisConnOpt
+	firstPoll sync.Once
+	polls     atomic.Int64
 	halted    atomic.Bool
 	ticket    asynqcompat.Ticket // that tasks are parked with
 	log       complaints
 }
 
+// each runs a test on every backend, with batching.
 func each(t *testing.T, f func(*testing.T, *rig)) {
 	t.Parallel()
 	throttletest.Each(t, func(t *testing.T, r *throttletest.Redis) {
@@ -49,36 +57,72 @@ func each(t *testing.T, f func(*testing.T, *rig)) {
 	})
 }
 
-func newRig(t *testing.T, r *throttletest.Redis, client *redis.Client) *rig {
-	g := &rig{Redis: r, t: t, ticket: seated, queues: asynqcompat.NewQueues(client), abandoned: make(chan string, 10), polled: make(chan struct{})}
-	firstPoll := sync.OnceFunc(func() { close(g.polled) })
-	g.conn = asynqcompat.NewConn(g.queues, []string{"default"}, asynqcompat.Hooks{
+// eachWay runs a test with and without batching.
+func eachWay(t *testing.T, f func(*testing.T, *rig)) {
+	t.Parallel()
+	for name, batching := range map[string]bool{"batching": true, "one by one": false} {
+		t.Run(name, func(t *testing.T) {
+			each(t, func(t *testing.T, g *rig) {
+				g.batching = batching
+				f(t, g)
+			})
+		})
+	}
+}
+
+func newRig(t *testing.T, r *throttletest.Redis, client redis.UniversalClient) *rig {
+	return &rig{
+		Redis: r, t: t, ticket: seated, batching: true, queues: asynqcompat.NewQueues(client),
+		wrap:      func(c *asynqcompat.Conn) asynq.RedisConnOpt { return c },
+		abandoned: make(chan string, 1000), polled: make(chan struct{}),
+	}
+}
+
+// through returns another worker's rig, on the same Redis.
+func (g *rig) through(client redis.UniversalClient) *rig {
+	other := newRig(g.t, g.Redis, client)
+	other.batching = g.batching
+	return other
+}
+
+func (g *rig) serve(slots int, handle func(*asynqcompat.Delivery) error) *asynq.Server {
+	return g.serveWith(asynq.Config{Concurrency: slots}, func(_ context.Context, _ *asynq.Task, d *asynqcompat.Delivery) error { return handle(d) })
+}
+
+// serveWith parks, for an hour, the tasks for which handle returns errWait.
+func (g *rig) serveWith(cfg asynq.Config, handle func(context.Context, *asynq.Task, *asynqcompat.Delivery) error) *asynq.Server {
+	served := slices.Collect(maps.Keys(cfg.Queues))
+	if len(served) == 0 {
+		served = []string{"default"}
+	}
+	conn := asynqcompat.NewConn(g.queues, served, asynqcompat.Hooks{
 		Serving:   func() func() { return func() { g.stops.Add(1) } },
-		Polled:    func(string, time.Time) { firstPoll() },
+		Polled:    func(string, time.Time) { g.firstPoll.Do(func() { close(g.polled) }); g.polls.Add(1) },
 		Halted:    g.halted.Load,
 		Abandoned: func(d *asynqcompat.Delivery) { g.abandoned <- d.ID },
 	})
-	return g
-}
-
-func (g *rig) delivery(ctx context.Context) *asynqcompat.Delivery {
-	id, _ := asynq.GetTaskID(ctx)
-	return g.conn.Delivery("default", id)
-}
-
-// serve parks, for an hour, the tasks for which handle returns errWait.
-func (g *rig) serve(slots int, handle func(*asynqcompat.Delivery) error) *asynq.Server {
-	srv := asynq.NewServer(g.conn, asynq.Config{
-		Concurrency: slots, TaskCheckInterval: 2 * time.Millisecond, Logger: g.conn.Logger(&g.log), ShutdownTimeout: 50 * time.Millisecond,
-		ErrorHandler: asynq.ErrorHandlerFunc(func(ctx context.Context, _ *asynq.Task, err error) {
-			if errors.Is(err, errWait) {
-				g.delivery(ctx).Park(asynqcompat.Parking{Err: err.Error(), Reason: "waiting", Until: time.Now().Add(time.Hour), Ticket: g.ticket})
-			}
-		}),
+	g.conn = conn
+	delivery := func(ctx context.Context) *asynqcompat.Delivery {
+		id, _ := asynq.GetTaskID(ctx)
+		queue, _ := asynq.GetQueueName(ctx)
+		return conn.Delivery(queue, id)
+	}
+	cfg.TaskCheckInterval, cfg.ShutdownTimeout = cmp.Or(cfg.TaskCheckInterval, 2*time.Millisecond), cmp.Or(cfg.ShutdownTimeout, 50*time.Millisecond)
+	cfg.Logger, cfg.LogLevel = &g.log, asynq.WarnLevel
+	cfg.ErrorHandler = asynq.ErrorHandlerFunc(func(ctx context.Context, _ *asynq.Task, err error) {
+		if errors.Is(err, errWait) {
+			delivery(ctx).Park(asynqcompat.Parking{Err: err.Error(), Reason: "waiting", Until: time.Now().Add(time.Hour), Ticket: g.ticket})
+		}
 	})
-	require.NoError(g.t, srv.Start(asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error { return handle(g.delivery(ctx)) })))
+	srv := asynq.NewServer(g.wrap(conn), conn.Configure(cfg, g.batching))
+	require.NoError(g.t, srv.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error { return handle(ctx, task, delivery(ctx)) })))
 	g.t.Cleanup(srv.Shutdown)
 	return srv
+}
+
+func (g *rig) eventually(what string, condition func() bool) {
+	g.t.Helper()
+	require.Eventually(g.t, condition, 20*time.Second, 2*time.Millisecond, what)
 }
 
 func (g *rig) add(id string, opts ...asynq.Option) {
@@ -90,7 +134,7 @@ func (g *rig) await(id string, state asynq.TaskState) (info *asynq.TaskInfo) {
 	require.Eventually(g.t, func() bool {
 		info, _ = g.Inspector().GetTaskInfo("default", id)
 		return info != nil && info.State == state
-	}, time.Minute, 2*time.Millisecond)
+	}, 20*time.Second, 2*time.Millisecond)
 	return info
 }
 
@@ -132,7 +176,7 @@ func TestAsynqArchivesALastAttemptWithoutAskingIsFailure(t *testing.T) {
 }
 
 func TestArchiveAndRetryCallsAreTurnedIntoParking(t *testing.T) {
-	each(t, func(t *testing.T, g *rig) {
+	eachWay(t, func(t *testing.T, g *rig) {
 		srv := g.serve(2, alwaysWait)
 		g.add("last")
 		g.add("early", asynq.MaxRetry(5))
@@ -156,7 +200,7 @@ func TestArchiveAndRetryCallsAreTurnedIntoParking(t *testing.T) {
 }
 
 func TestATicketComesWithItsTaskAndEndsWithTheAttempt(t *testing.T) {
-	each(t, func(t *testing.T, g *rig) {
+	eachWay(t, func(t *testing.T, g *rig) {
 		deadline, retryAt := time.Now().Add(time.Hour).Truncate(time.Second), time.Now().Add(5*time.Hour).Truncate(time.Second)
 		g.serve(1, func(d *asynqcompat.Delivery) error {
 			assert.True(t, deadline.Equal(d.Deadline))
@@ -223,7 +267,7 @@ func (afterParking) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Pr
 func (h afterParking) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
 		err := next(ctx, cmd)
-		if args := cmd.Args(); err == nil && len(args) > 8 && args[5] == "asynq:{default}:lease" && args[8] == "asynq:{default}:jobthrottle_woken" {
+		if args := cmd.Args(); err == nil && slices.Contains(args, any("park")) {
 			h(args)
 		}
 		return err
@@ -239,7 +283,7 @@ func TestATaskThatIsWokenWhileParkingKeepsItsHeartbeat(t *testing.T) {
 			time.Sleep(200 * time.Millisecond)
 			returned.Store(true)
 		}))
-		g = newRig(t, g.Redis, client)
+		g = g.through(client)
 		finish := make(chan struct{})
 		defer close(finish)
 		g.serve(2, func(d *asynqcompat.Delivery) error {
@@ -260,11 +304,11 @@ func TestATaskThatIsWokenWhileParkingKeepsItsHeartbeat(t *testing.T) {
 }
 
 func TestAReplayedParkingLeavesTheNextDeliveryAlone(t *testing.T) {
-	each(t, func(t *testing.T, g *rig) {
+	eachWay(t, func(t *testing.T, g *rig) {
 		parking := make(chan []any, 1)
 		client := g.Client()
 		client.AddHook(afterParking(func(args []any) { parking <- args }))
-		g = newRig(t, g.Redis, client)
+		g = g.through(client)
 		running, finish := make(chan struct{}), make(chan struct{})
 		defer close(finish)
 		g.serve(1, func(d *asynqcompat.Delivery) error {
@@ -280,7 +324,9 @@ func TestAReplayedParkingLeavesTheNextDeliveryAlone(t *testing.T) {
 		g.wake(asynqcompat.ToFront, "a")
 		<-running
 
-		assert.EqualValues(t, 0, g.Client().Do(t.Context(), <-parking...).Val())
+		reply, err := g.Client().Do(t.Context(), <-parking...).Slice()
+		require.NoError(t, err)
+		assert.NotEmpty(t, reply[0], "the parking is reported as too late")
 		g.await("a", asynq.TaskStateActive)
 	})
 }

@@ -2,9 +2,6 @@ package asynqcompat
 
 import (
 	"context"
-	"crypto/sha1" //nolint:gosec // it identifies a message to Redis's sha1hex
-	"encoding/hex"
-	"strconv"
 	"sync"
 	"time"
 	"unicode/utf8"
@@ -21,22 +18,91 @@ type Delivery struct {
 	// Ticket is what the task brought.
 	Ticket Ticket
 
-	conn    *Conn
-	encoded []byte
-	failure failure
+	source *source
+	// proof tells this delivery from any other of the same task; see write.lua.
+	proof     string
+	encoded   string // as Redis has it
+	failure   failure
+	wasParked bool
+	takenAt   time.Time
 
-	mu       sync.Mutex
+	mu sync.Mutex
+	outbox
+	leaseEnd time.Time
+	metGates bool
 	parking  *Parking
 	retryAt  time.Time
 	settled  bool
 	quiet    bool
-	failedAt time.Time
+}
+
+func (s *source) newDelivery(id, proof, encoded string, leaseEnd time.Time) *Delivery {
+	m, _ := readMessage([]byte(encoded)) // asynq reports a message that cannot be read
+	history := proof[0]
+	d := &Delivery{
+		Queue: s.name, ID: id, Type: m.taskType, Ticket: m.ticket,
+		Again:  history == historyAgain || history == historyRescued || m.retried > 0 || m.ticket.Ran,
+		source: s, proof: proof, encoded: encoded, failure: m.failure, wasParked: m.wasParked,
+		takenAt: time.Now(), leaseEnd: leaseEnd, outbox: outbox{phase: unstarted, stored: unstarted},
+	}
+	if history == historyRescued {
+		d.phase, d.stored = started, started
+	}
+	if m.deadline != 0 {
+		d.Deadline = time.Unix(int64(m.deadline), 0) //nolint:gosec // protobuf's int64 is this cast
+	}
+	return d
+}
+
+// forAsynq returns the message as it was before the task was first parked.
+func (d *Delivery) forAsynq() string {
+	if !d.wasParked {
+		return d.encoded
+	}
+	return string(withFailure([]byte(d.encoded), d.failure))
+}
+
+// AtGates says that the library has begun to decide whether the task may run.
+// If the worker dies now, the task runs elsewhere at no cost. It never blocks.
+func (d *Delivery) AtGates() {
+	d.mu.Lock()
+	d.metGates = true
+	d.mu.Unlock()
+	d.setPhase(unstarted)
+}
+
+// Admitted says that the task's gates have let it through, and that its handler
+// is about to start. If the worker dies now, the task is asynq's to recover.
+//
+// Redis is told while the handler starts, so a death in between errs towards a
+// free run. Admitted waits in two rare cases, after which ctx may have ended: for
+// Redis, if the task has had such a run already; and for asynq to cancel ctx, if
+// the lease has run out, since the task may be running elsewhere.
+func (d *Delivery) Admitted(ctx context.Context) {
+	var wait chan struct{}
+	d.mu.Lock()
+	d.metGates = true
+	if time.Now().After(d.leaseEnd) {
+		wait = make(chan struct{})
+	} else if d.proof[0] == historyRescued && d.stored != started && d.end == nil {
+		wait = make(chan struct{})
+		d.startStored = wait
+	}
+	d.mu.Unlock()
+	d.setPhase(started)
+	if wait != nil {
+		select {
+		case <-wait:
+		case <-ctx.Done():
+		case <-time.After(leaseTime):
+		}
+	}
 }
 
 // Parking is how to put a task back.
 type Parking struct {
 	// Err is the text of the error that asynq is handling. A call that reports
-	// any other error, such as the recoverer's, is left alone.
+	// any other error is left alone.
 	Err    string
 	Reason string
 	Until  time.Time
@@ -44,29 +110,30 @@ type Parking struct {
 }
 
 // Park moves the task to the retry set, counting nothing, and settles the
-// delivery. Call it from asynq's ErrorHandler: it returns when Redis has the
-// task, and the retry or archive call that follows is left out.
+// delivery. Call it from asynq's ErrorHandler: it returns when Redis has the task
+// or the lease has run out, and the retry or archive call that follows is left out.
 func (d *Delivery) Park(p Parking) {
 	d.mu.Lock()
 	d.parking, d.settled, d.quiet = &p, true, true
+	leaseEnd := d.leaseEnd
 	d.mu.Unlock()
-	ctx, cancel := context.WithTimeout(context.Background(), leaseSeconds*time.Second)
-	defer cancel()
-	returned := d.conn.tracker.puttingBack(taskRef{d.Queue, d.ID})
-	_ = d.conn.queues.put(ctx, d, &p) // after the lease, the task is the recoverer's
-	// asynq cannot encode such an error, so no call follows.
-	if !utf8.ValidString(p.Err) {
-		d.conn.unencodable.add(d.ID)
-		returned()
-		d.conn.tracker.end(d)
+
+	message := parkedMessage([]byte(d.encoded), d.failure, p.Reason, p.Ticket, time.Now())
+	select {
+	case <-d.finish(change{kind: "park", args: []any{message, unixCeil(p.Until)}, size: len(message)}, true):
+	case <-time.After(time.Until(leaseEnd)):
+	}
+	server := d.source.server
+	server.forwarder.expect(p.Until)
+	// asynq makes no call with an error that it cannot encode, or without a lease.
+	encodable := utf8.ValidString(p.Err)
+	if !encodable {
+		server.conn.unencodable.add(d.ID)
+	}
+	if !encodable || time.Now().After(leaseEnd) {
+		server.release(d, true)
 	}
 }
-
-// AtGates says that the library has begun to decide whether the task may run. It never blocks.
-func (d *Delivery) AtGates() {}
-
-// Admitted says that the task's gates have let it through, and that its handler is about to start.
-func (d *Delivery) Admitted(context.Context) {}
 
 // Dropping says that the task is being revoked on purpose, which needs no log line.
 func (d *Delivery) Dropping() {
@@ -75,18 +142,12 @@ func (d *Delivery) Dropping() {
 	d.quiet = true
 }
 
-func (d *Delivery) isQuiet() bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.quiet
-}
-
 // Failing notes that asynq is handling an error, and will retry the task at
 // retryAt instead of by its own delay, unless that is zero.
 func (d *Delivery) Failing(retryAt time.Time) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.retryAt, d.failedAt = retryAt, time.Now()
+	d.retryAt = retryAt
 }
 
 // Settle says that the seats of the task's ticket have been dealt with, so
@@ -97,44 +158,24 @@ func (d *Delivery) Settle() {
 	d.settled = true
 }
 
-func (d *Delivery) ending() (parking *Parking, retryAt time.Time, settled bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.parking, d.retryAt, d.settled
+// standing is a snapshot of what a delivery has been told.
+type standing struct {
+	leaseEnd, retryAt        time.Time
+	parking                  *Parking
+	metGates, settled, quiet bool
 }
 
-// givenUp reports whether asynq has left the delivery without writing its end,
-// as it does when the lease has run out.
-func (d *Delivery) givenUp(now time.Time) bool {
+func (d *Delivery) standing() standing {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return !d.failedAt.IsZero() && now.Sub(d.failedAt) > time.Minute
+	return standing{d.leaseEnd, d.retryAt, d.parking, d.metGates, d.settled, d.quiet}
+}
+
+func (d *Delivery) extendLease(end time.Time) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.leaseEnd = end
 }
 
 // unixCeil rounds up: asynq keeps whole seconds, and a job that returns early is refused again.
 func unixCeil(t time.Time) int64 { return t.Add(time.Second - 1).Unix() }
-
-// put parks a task, and keeps trying until ctx ends.
-func (q *Queues) put(ctx context.Context, d *Delivery, p *Parking) error {
-	sum := sha1.Sum(d.encoded) //nolint:gosec // see the import
-	keys := []string{taskKey(d.Queue, d.ID)}
-	for _, name := range [...]string{"active", "lease", "retry", "pending", marker} {
-		keys = append(keys, queueKey(d.Queue, name))
-	}
-	now := time.Now()
-	args := []any{
-		d.ID, hex.EncodeToString(sum[:]), parkedMessage(d.encoded, d.failure, p.Reason, p.Ticket, now),
-		unixCeil(p.Until), strconv.FormatInt(now.UnixNano(), 10),
-	}
-	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
-		err := q.park.Run(ctx, q.rdb, keys, args...).Err()
-		if err == nil {
-			return nil
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(pause):
-		}
-	}
-}

@@ -1,76 +1,127 @@
 package asynqcompat
 
 import (
-	"context"
-	"crypto/rand"
+	"crypto/sha1" //nolint:gosec // it identifies a message to Redis's sha1hex
+	"encoding/hex"
 	"errors"
-	"strconv"
-	"sync"
-	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
 const (
-	// dequeueSHA identifies the one script of asynq's that dequeue.lua may stand in for.
-	dequeueSHA = "a8153319360adc71cdc370107f8ab9786f204765"
-	// leaseSeconds is asynq's lease. After it, a task is the recoverer's.
-	leaseSeconds = 30
+	// longestDequeue is how long one of asynq's dequeues waits for a task. Between
+	// two, asynq sees whether it has been stopped, and Halted is asked.
+	longestDequeue = 50 * time.Millisecond
+	// oldestHandedOver is how much of a task's lease may have gone when asynq gets
+	// it, as in a process that was frozen. asynq takes the lease to be new.
+	oldestHandedOver = leaseTime / 2
+	// failedDequeuePause keeps asynq from asking again at once.
+	failedDequeuePause = 25 * time.Millisecond
 )
 
-// dequeuer takes one server's tasks so that a lost reply loses none. asynq would
-// leave such a task active until its lease had expired, and then count a failure
-// or archive it. A throttled job is dequeued more than once, so that would be a
-// cost of throttling.
-type dequeuer struct {
-	queues *Queues
-	name   string
-
-	mu         sync.Mutex
-	calls      int64
-	unanswered map[string]*dequeueCall // by queue
-}
-
-func newDequeuer(queues *Queues) *dequeuer {
-	return &dequeuer{queues: queues, name: rand.Text()[:12], unanswered: map[string]*dequeueCall{}}
-}
-
-// dequeueCall is one request for a task, however often it has to be sent.
-type dequeueCall struct {
-	token    string
-	leaseEnd int64 // that it was first sent with
-	sent     atomic.Bool
-}
-
-// MarshalBinary writes the script's last argument. go-redis repeats a command
-// without telling its caller, but encodes it each time. Looking for a lost task
-// in every dequeue would cost a worker of short jobs a tenth of its throughput.
-func (c *dequeueCall) MarshalBinary() ([]byte, error) {
-	if !c.sent.Swap(true) {
-		return nil, nil
+// dequeue answers asynq's call for a task from one queue. With batching the task
+// may be from another: the feed follows the priorities itself, and asynq reads a
+// task's queue from its message.
+func (s *server) dequeue(src *source, call call) *redis.Cmd {
+	var d *Delivery
+	var err error
+	switch {
+	case s.halted():
+		s.feed.Pause(0)
+		s.rest(longestDequeue)
+	case call.script != dequeueSHA:
+		return s.passDequeue(src, call)
+	case s.conn.batching:
+		d, _, err = s.feed.Next(s.oncePerRound(longestDequeue))
+	default:
+		d, err = s.takeOne(src, call)
 	}
-	return strconv.AppendInt(nil, c.leaseEnd, 10), nil
+	if d != nil && (s.halted() || time.Until(d.standing().leaseEnd) < leaseTime-oldestHandedOver) {
+		s.feed.Pause(0)
+		s.putBack(d)
+		s.release(d, false)
+		d = nil
+	}
+	return s.handOver(d, err)
 }
 
-// take has the keys, arguments and reply of asynq's script. It also reports
-// whether an earlier delivery of the task did not end by parking.
-func (d *dequeuer) take(ctx context.Context, queue string, keys []string, args []any) (cmd *redis.Cmd, again bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	leaseEnd, _ := args[0].(int64)
-	call := d.unanswered[queue]
-	if call == nil || leaseEnd-call.leaseEnd >= leaseSeconds {
-		d.calls++
-		call = &dequeueCall{token: d.name + strconv.FormatInt(d.calls, 36), leaseEnd: leaseEnd}
+func (s *server) halted() bool { return s.conn.hooks.Halted != nil && s.conn.hooks.Halted() }
+
+// oncePerRound returns a time for the first queue that asynq tries, and 0 for the others.
+func (s *server) oncePerRound(d time.Duration) time.Duration {
+	if s.misses%len(s.sources) == 0 {
+		return d
 	}
-	cmd = d.queues.dequeue.Run(ctx, d.queues.rdb, keys, args[0], args[1], call.token, call)
+	return 0
+}
+
+// rest stands in for asynq's own sleep, which Configure has taken away with batching.
+func (s *server) rest(d time.Duration) {
+	if s.conn.batching {
+		time.Sleep(s.oncePerRound(d))
+	}
+}
+
+func (s *server) handOver(d *Delivery, err error) *redis.Cmd {
+	if d == nil && err == nil {
+		if s.misses%len(s.sources) == 0 {
+			s.releaseExpired()
+		}
+		s.misses++
+		return redis.NewCmdResult(nil, redis.Nil)
+	}
+	s.misses = 0
+	if err != nil {
+		return redis.NewCmdResult(nil, err)
+	}
+	if !s.expectsGates(d) {
+		d.setPhase(started)
+	}
+	return redis.NewCmdResult(d.forAsynq(), nil)
+}
+
+// takeOne makes one call for one task, and another if that task has to be held.
+func (s *server) takeOne(src *source, call call) (*Delivery, error) {
+	for {
+		if d, ok, _ := s.feed.Next(0); ok || s.feed.Paused() {
+			return d, nil
+		}
+		reply, err := src.Exchange(call.ctx, nil, 1)
+		if err != nil {
+			time.Sleep(failedDequeuePause)
+			return nil, err
+		}
+		s.conn.hooks.Polled(src.name, time.Now())
+		s.feed.Add(reply.Taken...)
+		if len(reply.Taken) == 0 {
+			return nil, nil
+		}
+	}
+}
+
+// passDequeue runs a dequeue script that is not known, and follows the task that it gives.
+func (s *server) passDequeue(src *source, call call) *redis.Cmd {
+	leaseEnd := time.Now().Add(leaseTime)
+	cmd := call.run()
 	if err := cmd.Err(); err != nil && !errors.Is(err, redis.Nil) {
-		d.unanswered[queue] = call
-	} else {
-		delete(d.unanswered, queue)
+		if !noScript(err) {
+			time.Sleep(failedDequeuePause)
+		}
+		return cmd
 	}
-	if reply, _ := cmd.Val().([]any); len(reply) == 2 {
-		return redis.NewCmdResult(reply[0], nil), reply[1] == int64(1)
+	s.conn.hooks.Polled(src.name, time.Now())
+	encoded, _ := cmd.Val().(string)
+	m, ok := readMessage([]byte(encoded))
+	if !ok || m.id == "" {
+		s.misses++
+		s.rest(s.conn.poll)
+		return cmd
 	}
-	return cmd, false
+	sum := sha1.Sum([]byte(encoded)) //nolint:gosec // see the import
+	d := src.newDelivery(m.id, string(historyUnknown)+hex.EncodeToString(sum[:]), encoded, leaseEnd)
+	for !s.conn.tracker.start(d, false) {
+		time.Sleep(teardownTime / 10)
+	}
+	return s.handOver(d, nil)
 }

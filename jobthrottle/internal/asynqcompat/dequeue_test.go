@@ -45,11 +45,12 @@ func (g *rig) run(retries int, lose func() bool) (delivered []string) {
 	}})
 	defer client.Close()
 	deliveries := make(chan string, 100)
-	srv := newRig(g.t, g.Redis, client).serve(1, func(d *asynqcompat.Delivery) error {
+	srv := g.through(client).serve(1, func(d *asynqcompat.Delivery) error {
 		deliveries <- d.ID
 		return nil
 	})
 	defer srv.Shutdown()
+	defer g.eventually("the last is done", func() bool { return !slices.Contains(g.active(), "c") })
 	for !slices.Contains(delivered, "c") {
 		select {
 		case id := <-deliveries:
@@ -68,17 +69,18 @@ func (g *rig) active() []string {
 func TestADequeueWhoseReplyIsLostLosesNoTask(t *testing.T) {
 	for name, retries := range map[string]int{"go-redis asks again": 3, "asynq asks again": -1} {
 		t.Run(name, func(t *testing.T) {
-			each(t, func(t *testing.T, g *rig) {
+			eachWay(t, func(t *testing.T, g *rig) {
 				var replies atomic.Int64
 				assert.Equal(t, []string{"a", "b with spaces", "c"}, g.run(retries, func() bool { return replies.Add(1)%3 != 0 }))
 				assert.Empty(t, g.active())
+				assert.Equal(t, "3", g.Client().Get(t.Context(), "asynq:{default}:processed").Val())
 			})
 		})
 	}
 }
 
 func TestALostTaskThatAnotherWorkerHasIsNotDeliveredToo(t *testing.T) {
-	each(t, func(t *testing.T, g *rig) {
+	eachWay(t, func(t *testing.T, g *rig) {
 		var lost atomic.Bool
 		other := g.Client()
 		assert.Equal(t, []string{"b with spaces", "c"}, g.run(3, func() bool {
@@ -93,7 +95,7 @@ func TestALostTaskThatAnotherWorkerHasIsNotDeliveredToo(t *testing.T) {
 }
 
 func TestADequeueLeavesATaskAsAsynqsOwnDoes(t *testing.T) {
-	each(t, func(t *testing.T, g *rig) {
+	eachWay(t, func(t *testing.T, g *rig) {
 		rdb, running, finish := g.Client(), make(chan string), make(chan struct{})
 		defer close(finish)
 		g.add("a")

@@ -15,12 +15,16 @@ import (
 type logger struct {
 	asynq.Logger
 	conn *Conn
+	// level is the user's, where asynq has been given a lower one.
+	level asynq.LogLevel
 }
 
 // Logger passes asynq's log on to next, less the lines that would be untrue or
 // noise: "Retry exhausted" or "Could not move" for a task that is being parked, and "revoke task"
 // for one that a gate was told to drop. A nil next logs as asynq does by default.
-func (c *Conn) Logger(next asynq.Logger) asynq.Logger {
+func (c *Conn) Logger(next asynq.Logger) asynq.Logger { return c.logger(next) }
+
+func (c *Conn) logger(next asynq.Logger) *logger {
 	if next == nil {
 		prefix := fmt.Sprintf("asynq: pid=%d ", os.Getpid())
 		next = stderrLogger{log.New(os.Stderr, prefix, log.Ldate|log.Ltime|log.Lmicroseconds|log.LUTC)}
@@ -28,25 +32,41 @@ func (c *Conn) Logger(next asynq.Logger) asynq.Logger {
 	return &logger{Logger: next, conn: c}
 }
 
+// Info implements asynq.Logger. Its log is asynq's only word that a server is stopping.
+func (l *logger) Info(args ...any) {
+	if l.level <= asynq.InfoLevel {
+		l.Logger.Info(args...)
+	}
+	if line := lineOf(args); line == "Stopping processor" || line == "Starting graceful shutdown" {
+		if s := l.conn.serving.Load(); s != nil {
+			s.stopTaking()
+		}
+	}
+}
+
+func lineOf(args []any) (line string) {
+	if len(args) == 1 {
+		line, _ = args[0].(string)
+	}
+	return line
+}
+
 // Warn implements asynq.Logger.
 func (l *logger) Warn(args ...any) {
-	if !l.misleads(args) {
+	if l.level <= asynq.WarnLevel && !l.misleads(args) {
 		l.Logger.Warn(args...)
 	}
 }
 
 // Error implements asynq.Logger.
 func (l *logger) Error(args ...any) {
-	if !l.misleads(args) {
+	if l.level <= asynq.ErrorLevel && !l.misleads(args) {
 		l.Logger.Error(args...)
 	}
 }
 
 func (l *logger) misleads(args []any) bool {
-	if len(args) != 1 {
-		return false
-	}
-	line, _ := args[0].(string)
+	line := lineOf(args)
 	for _, opening := range [...]string{"Retry exhausted for task id=", "revoke task id="} {
 		if id, ok := strings.CutPrefix(line, opening); ok {
 			return l.conn.quiet(id) || l.conn.unencodable.has(id)
@@ -68,7 +88,7 @@ type recentIDs struct {
 func (r *recentIDs) add(id string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if time.Since(r.turned) > 2*leaseSeconds*time.Second {
+	if time.Since(r.turned) > 2*leaseTime {
 		r.newer, r.older, r.turned = map[string]bool{}, r.newer, time.Now()
 	}
 	r.newer[id] = true
@@ -84,7 +104,7 @@ func (r *recentIDs) has(id string) bool {
 func (c *Conn) quiet(id string) bool {
 	return slices.ContainsFunc(c.served, func(queue string) bool {
 		d := c.Delivery(queue, id)
-		return d != nil && d.isQuiet()
+		return d != nil && d.standing().quiet
 	})
 }
 

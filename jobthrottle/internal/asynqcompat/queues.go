@@ -18,10 +18,14 @@ import (
 var (
 	//go:embed lua/shared.lua
 	sharedLua string
-	//go:embed lua/dequeue.lua
-	dequeueLua string
-	//go:embed lua/park.lua
-	parkLua string
+	//go:embed lua/write.lua
+	writeLua string
+	//go:embed lua/take.lua
+	takeLua string
+	//go:embed lua/exchange.lua
+	exchangeLua string
+	//go:embed lua/rescue.lua
+	rescueLua string
 	//go:embed lua/wake.lua
 	wakeLua string
 	//go:embed lua/tickets.lua
@@ -40,18 +44,19 @@ func taskKey(queue, id string) string { return queueKey(queue, "t:"+id) }
 
 // Queues moves and reads the tasks of asynq's queues.
 type Queues struct {
-	rdb                          redis.UniversalClient
-	dequeue, park, wake, tickets *redis.Script
+	rdb                             redis.UniversalClient
+	exchange, rescue, wake, tickets *redis.Script
+	woken                           wokenCounts
 }
 
 // NewQueues returns the queues in rdb, which it borrows.
 func NewQueues(rdb redis.UniversalClient) *Queues {
 	return &Queues{
-		rdb:     rdb,
-		dequeue: redis.NewScript(dequeueLua),
-		park:    redis.NewScript(sharedLua + parkLua),
-		wake:    redis.NewScript(sharedLua + wakeLua),
-		tickets: redis.NewScript(sharedLua + ticketsLua),
+		rdb:      rdb,
+		exchange: redis.NewScript(sharedLua + writeLua + takeLua + exchangeLua),
+		rescue:   redis.NewScript(sharedLua + rescueLua),
+		wake:     redis.NewScript(sharedLua + wakeLua),
+		tickets:  redis.NewScript(sharedLua + ticketsLua),
 	}
 }
 
@@ -101,6 +106,8 @@ func (q *Queues) move(ctx context.Context, move Move, queue string, ids []string
 		for _, id := range rest {
 			keys, args = append(keys, taskKey(queue, id)), append(args, id)
 		}
+		count := q.woken.of(queue)
+		_, takes := count.get()
 		reply, err := q.wake.Run(ctx, q.rdb, keys, args...).Slice()
 		if err != nil {
 			return nil, nil, false, err
@@ -108,7 +115,10 @@ func (q *Queues) move(ctx context.Context, move Move, queue string, ids []string
 		if len(reply) < 2 || len(reply) > len(rest)+1 {
 			return nil, nil, false, fmt.Errorf("waking %d tasks gave %d states", len(rest), len(reply)-1)
 		}
-		paused = reply[0] == int64(1)
+		header, _ := reply[0].(int64)
+		if paused = header%2 == 1; header/2 > 0 {
+			count.afterWake(header/2, takes)
+		}
 		for i, found := range reply[1:] {
 			state, _ := found.(int64)
 			if tail, left := found.(string); left {

@@ -2,7 +2,7 @@ package asynqcompat
 
 import (
 	"maps"
-	"runtime"
+	"slices"
 	"sync"
 	"time"
 )
@@ -15,7 +15,8 @@ import (
 // That message cannot be observed. But it is sent right after the call that put
 // the task back returns, and received at once unless the heartbeater is talking
 // to Redis. So a task that comes straight back is held until both have been
-// quiet for teardownTime.
+// quiet for teardownTime, while others pass it. The slot is freed only after the
+// message, so the hold also ends when asynq offers its last free slot.
 const (
 	teardownTime = 30 * time.Millisecond
 	longestHold  = 10 * time.Second // well within the new lease
@@ -27,7 +28,7 @@ type taskRef struct{ queue, id string }
 type tracker struct {
 	mu       sync.Mutex
 	active   map[taskRef]*Delivery
-	parting  map[taskRef]time.Time // when each was put back; zero while that call is out
+	parting  map[taskRef]time.Time // when each was put back
 	beats    int                   // the heartbeater's calls that are out
 	lastBeat time.Time
 	pruned   time.Time
@@ -38,28 +39,26 @@ func newTracker() *tracker {
 }
 
 func (t *tracker) tornDown(putBack, now time.Time) bool {
-	return !putBack.IsZero() && t.beats == 0 && min(now.Sub(putBack), now.Sub(t.lastBeat)) >= teardownTime
+	return t.beats == 0 && min(now.Sub(putBack), now.Sub(t.lastBeat)) >= teardownTime
 }
 
-// start records a delivery, once the task's last one on this server is over.
-func (t *tracker) start(d *Delivery, now time.Time) {
-	ref, giveUp := taskRef{d.Queue, d.ID}, now.Add(longestHold)
+// start records a delivery, unless the task's last one on this server is not over.
+func (t *tracker) start(d *Delivery, lastSlot bool) bool {
+	ref, now := taskRef{d.Queue, d.ID}, time.Now()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for putBack, ok := t.parting[ref]; ok && !t.tornDown(putBack, now) && now.Before(giveUp); putBack, ok = t.parting[ref] {
-		t.mu.Unlock()
-		time.Sleep(teardownTime / 10)
-		runtime.Gosched() // let a preempted worker goroutine finish
-		now = time.Now()
-		t.mu.Lock()
+	putBack, parting := t.parting[ref]
+	over := t.active[ref] == nil && (!parting || lastSlot || t.tornDown(putBack, now))
+	if !over && now.Sub(d.takenAt) < longestHold {
+		return false
 	}
 	delete(t.parting, ref)
 	t.active[ref] = d
 	if now.Sub(t.pruned) > 4*teardownTime {
 		t.pruned = now
 		maps.DeleteFunc(t.parting, func(_ taskRef, putBack time.Time) bool { return t.tornDown(putBack, now) })
-		maps.DeleteFunc(t.active, func(_ taskRef, d *Delivery) bool { return d.givenUp(now) })
 	}
+	return true
 }
 
 func (t *tracker) find(ref taskRef) *Delivery {
@@ -68,23 +67,21 @@ func (t *tracker) find(ref taskRef) *Delivery {
 	return t.active[ref]
 }
 
-// puttingBack notes a call after which the task may be dequeued again.
-func (t *tracker) puttingBack(ref taskRef) (returned func()) {
-	set := func(at time.Time) {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.parting[ref] = at
-	}
-	set(time.Time{})
-	return func() { set(time.Now()) }
+func (t *tracker) all() []*Delivery {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Values(t.active))
 }
 
-func (t *tracker) end(d *Delivery) {
+func (t *tracker) end(d *Delivery, mayReturn bool) {
 	ref := taskRef{d.Queue, d.ID}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.active[ref] == d {
 		delete(t.active, ref)
+	}
+	if mayReturn {
+		t.parting[ref] = time.Now()
 	}
 }
 

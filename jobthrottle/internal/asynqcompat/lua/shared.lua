@@ -3,6 +3,15 @@
 -- Set on a task that was woken while a worker was still putting it back.
 local WOKEN = 'jobthrottle_woken'
 
+-- Set on a task by the call that takes it, and kept unless it is parked or put back
+-- unstarted. It is a phase, a history and that call's token; the last two are the
+-- delivery's proof. A released worker writes a token alone, with no phase.
+local TAKEN = 'jobthrottle_taken'
+local UNSTARTED, STARTED = '?', '!'
+local FIRST, AGAIN, RESCUED = 'f', 'a', 'r'
+-- What TAKEN says between a rescue and the next delivery.
+local WAS_RESCUED = '~'
+
 -- The ticket that ends a task's message, if it has a seat in some line.
 local function seated_ticket(msg)
   return msg and string.match(string.sub(msg, -4096), '\njt1 ([^\n,]*,[^\n]*)$')
@@ -25,15 +34,38 @@ local function make_pending(task_key, now_ns)
   redis.call('HSET', task_key, 'state', 'pending', 'pending_since', now_ns)
 end
 
--- Puts tasks at the front of the pending list, which is its right end, but
--- behind those that were woken before them. `marker` remembers the latest.
-local function push_front(pending, marker, ids)
+-- Woken tasks stand together at the front of the pending list, which is its right
+-- end. `marker` names the last of them. Each step costs as much as there are of
+-- them, so their number is bounded.
+local MOST_WOKEN, MARKER_TTL_S = 1024, 60
+
+local function count_woken(pending, marker)
   local latest = redis.call('GET', marker)
-  local index = latest and redis.call('LPOS', pending, latest, 'RANK', -1, 'MAXLEN', 1024)
-  local earlier = index and redis.call('RPOP', pending, redis.call('LLEN', pending) - index) or {}
-  local pushed = {}
-  for i = #ids, 1, -1 do pushed[#pushed + 1] = ids[i] end
-  for i = #earlier, 1, -1 do pushed[#pushed + 1] = earlier[i] end
-  redis.call('RPUSH', pending, unpack(pushed))
-  redis.call('SET', marker, ids[#ids], 'EX', 60)
+  if not latest then return 0 end
+  local index = redis.call('LPOS', pending, latest, 'RANK', -1, 'MAXLEN', MOST_WOKEN)
+  if index then return redis.call('LLEN', pending) - index end
+  redis.call('DEL', marker)
+  return 0
+end
+
+-- Puts tasks at the very front, so that the first of them is taken first.
+local function push_first(pending, ids)
+  local reversed = {}
+  for i = #ids, 1, -1 do reversed[#reversed + 1] = ids[i] end
+  if #ids > 0 then redis.call('RPUSH', pending, unpack(reversed)) end
+end
+
+-- Puts tasks behind those that were woken before them, or at the back once there
+-- is no room there. Returns how many woken tasks now stand at the front.
+local function push_woken(pending, marker, ids)
+  local earlier = count_woken(pending, marker)
+  local room = math.min(#ids, MOST_WOKEN - earlier)
+  if room > 0 then
+    local front = earlier > 0 and redis.call('RPOP', pending, earlier) or {}
+    for i = 1, room do front[earlier + i] = ids[i] end
+    push_first(pending, front)
+    redis.call('SET', marker, ids[room], 'EX', MARKER_TTL_S)
+  end
+  if room < #ids then redis.call('LPUSH', pending, unpack(ids, room + 1)) end
+  return earlier + room
 end

@@ -6,8 +6,9 @@
 -- ARGV[1] "front"; "alone", which leaves tasks that have several seats; "back";
 --         or "look" to change nothing
 -- ARGV[2] now_ns   ARGV[3..] ids
--- Reply: 1 if the queue is paused, else 0; then the state that each task was
---        in: 0 gone, 1 parked, 2 pending, 3 active. For a task that "alone" left
+-- Reply: 1 if the queue is paused, else 0, plus twice the number of woken tasks at
+--        its front if it put any there. Then the state that each task was in:
+--        0 gone, 1 parked, 2 pending, 3 active. For a task that "alone" left
 --        parked, the end of its message stands in place of the state.
 local mode = ARGV[1]
 local to_front = mode == 'front' or mode == 'alone'
@@ -36,7 +37,7 @@ for i = 3, #ARGV do
   if has_read_enough() then break end
 end
 if #woken > 0 and to_front then
-  push_front(KEYS[2], KEYS[3], woken)
+  reply[1] = reply[1] + 2 * push_woken(KEYS[2], KEYS[3], woken)
 elseif #woken > 0 then
   redis.call('LPUSH', KEYS[2], unpack(woken))
 end

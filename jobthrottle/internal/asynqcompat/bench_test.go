@@ -1,0 +1,88 @@
+package asynqcompat_test
+
+import (
+	"context"
+	"net"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/throttletest"
+	"github.com/jobthrottle/asynqthrottle/ratelimited"
+	"github.com/jobthrottle/asynqthrottle/throttlesexceptions"
+)
+
+type distantLink struct {
+	net.Conn
+	delay time.Duration
+}
+
+func (l distantLink) Write(p []byte) (int, error) {
+	time.Sleep(l.delay)
+	return l.Conn.Write(p)
+}
+
+// BenchmarkWorker drains a queue of no-op tasks with 32 slots. Give it a fixed
+// count, such as -benchtime 10000x.
+func BenchmarkWorker(b *testing.B) {
+	for _, delay := range []time.Duration{0, time.Millisecond} {
+		for _, kind := range []string{"asynq", "feed", "gates", "parking"} {
+			b.Run(delay.String()+"/"+kind, func(b *testing.B) { benchmarkWorker(b, kind, delay) })
+		}
+	}
+}
+
+func benchmarkWorker(b *testing.B, kind string, delay time.Duration) {
+	r := throttletest.NewServer(b)
+	rdb := redis.NewClient(&redis.Options{Addr: r.Addr(), Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		if delay == 0 || err != nil {
+			return conn, err
+		}
+		return distantLink{conn, delay}, nil
+	}})
+	defer rdb.Close()
+	th, err := jobthrottle.New(rdb)
+	require.NoError(b, err)
+	defer th.Close()
+	limit := jobthrottle.PerSecond(1_000_000)
+	if kind == "parking" {
+		limit = jobthrottle.PerHour(1)
+	}
+	require.NoError(b, th.Define("api", limit))
+	for range b.N {
+		r.Enqueue(asynq.NewTask("job", nil))
+	}
+
+	var seen atomic.Int64
+	all, mux := make(chan struct{}), asynq.NewServeMux()
+	mux.HandleFunc("job", func(context.Context, *asynq.Task) error { return nil })
+	mux.Use(func(next asynq.Handler) asynq.Handler {
+		return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+			err := next.ProcessTask(ctx, task)
+			if seen.Add(1) == int64(b.N) {
+				close(all)
+			}
+			return err
+		})
+	})
+	if kind == "gates" || kind == "parking" {
+		mux.Use(throttlesexceptions.New(th, 10, time.Minute), ratelimited.New(th, "api"))
+	}
+	cfg := asynq.Config{Concurrency: 32, LogLevel: asynq.ErrorLevel}
+	srv := th.NewServer(cfg)
+	if kind == "asynq" {
+		srv = asynq.NewServerFromRedisClient(rdb, cfg)
+	}
+	b.ResetTimer()
+	require.NoError(b, srv.Start(mux))
+	<-all
+	b.StopTimer()
+	srv.Shutdown()
+	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "jobs/s")
+}

@@ -1,0 +1,87 @@
+package asynqcompat
+
+import (
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// end makes, or replaces, the call by which asynq ends a delivery.
+func (s *server) end(d *Delivery, call call) *redis.Cmd {
+	st := d.standing()
+	var cmd *redis.Cmd
+	success, known := successOf(call)
+	switch {
+	case st.parking != nil && reports(call, st.parking.Err):
+		cmd = redis.NewCmdResult("OK", nil)
+	case known && s.conn.batching:
+		select {
+		case err := <-d.finish(success, false):
+			cmd = redis.NewCmdResult("OK", err)
+		case <-call.ctx.Done():
+			cmd = redis.NewCmdResult(nil, call.ctx.Err())
+		}
+	default:
+		if cmd = s.passEnd(d, call, st.retryAt); noScript(cmd.Err()) {
+			return cmd // the same call follows with the script's text
+		}
+	}
+	s.learn(d.Type, st.metGates)
+	s.release(d, !known)
+	if !st.settled && len(d.Ticket.Seats) > 0 {
+		s.conn.hooks.Abandoned(d)
+	}
+	return cmd
+}
+
+// successOf returns the change that does the same as a call, if that is asynq's done or complete.
+func successOf(call call) (c change, known bool) {
+	unique := ""
+	if call.script == doneUniqueSHA || call.script == completeUniqueSHA {
+		unique = call.keys[len(call.keys)-1]
+	}
+	switch call.script {
+	case doneSHA, doneUniqueSHA:
+		return change{kind: "done", args: []any{unique}}, true
+	case completeSHA, completeUniqueSHA:
+		expiresAt, message := call.args[2], call.args[3]
+		encoded, _ := message.([]byte)
+		return change{kind: "complete", args: []any{unique, message, expiresAt}, size: len(encoded)}, true
+	}
+	return c, false
+}
+
+func isRetry(call call) bool {
+	_, ok := call.queue(3, "retry")
+	return ok && len(call.args) > 2
+}
+
+// reports says whether a call retries or archives a task with this error.
+func reports(call call, text string) bool {
+	if _, archive := call.queue(3, "archived"); !isRetry(call) && (!archive || len(call.args) < 2) {
+		return false
+	}
+	encoded, _ := call.args[1].([]byte)
+	m, _ := readMessage(encoded)
+	return m.failure.text == text
+}
+
+// passEnd runs asynq's own script, with our time for a retry if there is one.
+func (s *server) passEnd(d *Delivery, call call, retryAt time.Time) *redis.Cmd {
+	retrying := isRetry(call)
+	if retrying && !retryAt.IsZero() {
+		call.args = slices.Clone(call.args)
+		call.args[2] = unixCeil(retryAt)
+	}
+	cmd := call.run()
+	if _, success := successOf(call); !success && cmd.Err() == nil {
+		// The script leaves our mark behind, and a plain worker would not replace it.
+		d.setPhase(started)
+	}
+	if retrying {
+		due, _ := call.args[2].(int64)
+		s.forwarder.expect(time.Unix(due, 0))
+	}
+	return cmd
+}

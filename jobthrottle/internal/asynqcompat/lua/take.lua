@@ -1,0 +1,76 @@
+-- Takes tasks as asynq's dequeue does, several at a time, and marks each with the
+-- call's token. Both functions add an id, a history and a message to `found.tasks`
+-- for each task.
+
+local function add_task(found, id, history, msg)
+  local tasks = found.tasks
+  local n = #tasks
+  tasks[n + 1], tasks[n + 2], tasks[n + 3] = id, history, counted(msg)
+end
+
+-- Finds the tasks of a call whose reply was lost. Their leases end between the
+-- time that it was first sent with and the present one, which they now get.
+local function find_lost(q, found, token, first_lease_end_s, lease_end_s)
+  local leased = {}
+  for _, id in ipairs(redis.call('ZRANGEBYSCORE', q.lease, first_lease_end_s, lease_end_s)) do
+    local mark = redis.call('HGET', q.tasks .. id, TAKEN) or ''
+    if string.sub(mark, 3) == token then
+      leased[#leased + 1] = { id = id, history = string.sub(mark, 2, 2), place = redis.call('LPOS', q.active, id) or 0 }
+    end
+  end
+  table.sort(leased, function(a, b) return a.place > b.place end)
+  for _, task in ipairs(leased) do
+    local msg = redis.call('HGET', q.tasks .. task.id, 'msg')
+    if msg then
+      redis.call('ZADD', q.lease, lease_end_s, task.id)
+      add_task(found, task.id, task.history, msg)
+    end
+  end
+end
+
+-- Makes a task active, but for the two lists that take_in_turns writes once for all.
+local function activate(q, found, id, token)
+  local task = q.tasks .. id
+  local fields = redis.call('HMGET', task, 'msg', TAKEN)
+  local history = fields[2] == WAS_RESCUED and RESCUED or fields[2] and AGAIN or FIRST
+  -- A task that kills its worker at once must not be rescued for ever.
+  local phase = history == RESCUED and STARTED or UNSTARTED
+  redis.call('HSET', task, 'state', 'active', TAKEN, phase .. history .. token)
+  redis.call('HDEL', task, 'pending_since', WOKEN)
+  if fields[1] then add_task(found, id, history, fields[1]) end
+end
+
+-- Woken and new tasks take turns, each kind in its own order. `found.woken_next`
+-- says whose turn it is. What was popped and not taken goes back as it stood.
+local function take_in_turns(q, found, token, lease_end_s, want)
+  local woken = count_woken(q.pending, q.marker)
+  local popped = redis.call('RPOP', q.pending, woken + want) or {}
+  local next_woken, next_new, taken, leases = 1, woken + 1, {}, {}
+  while #taken < want and #taken < #popped and not has_read_enough() do
+    local id
+    if next_woken <= woken and (found.woken_next or next_new > #popped) then
+      id, next_woken, found.woken_next = popped[next_woken], next_woken + 1, false
+    else
+      id, next_new, found.woken_next = popped[next_new], next_new + 1, true
+    end
+    activate(q, found, id, token)
+    local n = #taken + 1
+    taken[n], leases[2 * n - 1], leases[2 * n] = id, lease_end_s, id
+  end
+  if #taken > 0 then
+    redis.call('LPUSH', q.active, unpack(taken))
+    redis.call('ZADD', q.lease, unpack(leases))
+  end
+
+  local rest = {}
+  for i = next_woken, woken do rest[#rest + 1] = popped[i] end
+  for i = next_new, #popped do rest[#rest + 1] = popped[i] end
+  push_first(q.pending, rest)
+  found.woken, found.drained = woken - next_woken + 1, #rest == 0 and #popped < woken + want
+  if found.woken > 0 then
+    redis.call('EXPIRE', q.marker, MARKER_TTL_S)
+  elseif woken > 0 then
+    redis.call('DEL', q.marker)
+  end
+end
+

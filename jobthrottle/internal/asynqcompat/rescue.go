@@ -1,0 +1,35 @@
+package asynqcompat
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// rescueGrace allows for workers whose clocks differ. asynq's recoverer allows 30 s.
+const rescueGrace = 3 * time.Second
+
+// Rescue makes pending again, at no cost to them, the tasks of a queue whose
+// leases ran out before their handlers had started.
+func (q *Queues) Rescue(ctx context.Context, queue string) error {
+	now := time.Now()
+	dead := strconv.FormatInt(now.Add(-rescueGrace).Unix(), 10)
+	keys := []string{queueKey(queue, "pending"), queueKey(queue, "active"), queueKey(queue, "lease")}
+	ids, err := q.rdb.ZRangeByScore(ctx, keys[2], &redis.ZRangeBy{Min: "-inf", Max: dead}).Result()
+	if err != nil {
+		return err
+	}
+	for chunk := range slices.Chunk(ids, changesPerCall) {
+		args := []any{taskKey(queue, ""), now.UnixNano(), dead}
+		for _, id := range chunk {
+			args = append(args, id)
+		}
+		if err := q.rescue.Run(ctx, q.rdb, keys, args...).Err(); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,121 @@
+package asynqcompat
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/feed"
+)
+
+const (
+	// flushTime bounds how long stopping waits for Redis. What is left is rescued.
+	flushTime = time.Second
+	// patrolInterval is how often a server looks for tasks that were left behind.
+	patrolInterval = 5 * time.Second
+	// mostGatedTypes bounds the memory of a server whose task types hold IDs.
+	mostGatedTypes = 1024
+)
+
+// server is a Conn's state from its asynq server's first dequeue until it shuts down.
+type server struct {
+	conn      *Conn
+	feed      *feed.Feed[*Delivery]
+	sources   map[string]*source
+	forwarder *forwarder
+	misses    int // dequeues in a row that found nothing; only asynq's processor uses it
+
+	stopHooks  func()
+	stopPatrol context.CancelFunc
+	patrolling sync.WaitGroup
+
+	mu         sync.Mutex
+	gatedTypes map[string]bool // whose last task met a gate
+}
+
+func startServer(c *Conn) *server {
+	s := &server{conn: c, sources: map[string]*source{}, forwarder: newForwarder(c), gatedTypes: map[string]bool{}}
+	cfg := feed.Config[*Delivery]{Slots: c.slots, Strict: c.strict, Manual: !c.batching, Ready: c.tracker.start, PutBack: s.putBack}
+	for i, name := range c.served {
+		s.sources[name] = newSource(s, name, i)
+		cfg.Queues = append(cfg.Queues, feed.Queue[*Delivery]{
+			Source: s.sources[name], Priority: max(c.priorities[name], 1), Served: func() { c.hooks.Polled(name, time.Now()) },
+		})
+	}
+	s.feed = feed.Start(cfg)
+	c.serving.Store(s)
+	ctx, cancel := context.WithCancel(context.Background())
+	s.stopPatrol = cancel
+	s.patrolling.Go(func() { s.patrol(ctx) })
+	s.stopHooks = c.hooks.Serving()
+	return s
+}
+
+// stopTaking puts back what asynq has not been given. asynq says that it is
+// stopping a moment before it does, and may ask for a task in between.
+func (s *server) stopTaking() {
+	s.feed.Pause(flushTime)
+	s.feed.Flush(flushTime)
+}
+
+func (s *server) close() {
+	s.stopHooks()
+	s.stopTaking()
+	s.stopPatrol()
+	s.feed.Close()
+	s.patrolling.Wait()
+	for _, src := range s.sources {
+		src.disconnect()
+	}
+}
+
+func (s *server) putBack(d *Delivery) { d.finish(change{kind: "back"}, true) }
+
+// release forgets a delivery that asynq is letting go of.
+func (s *server) release(d *Delivery, mayReturn bool) {
+	s.feed.Release(d)
+	s.conn.tracker.end(d, mayReturn)
+}
+
+// releaseExpired frees the slots of tasks whose leases have run out. asynq lets
+// go of those without a call.
+func (s *server) releaseExpired() {
+	for _, d := range s.conn.tracker.all() {
+		if time.Now().After(d.standing().leaseEnd) {
+			d.source.server.release(d, true)
+		}
+	}
+}
+
+// expectsGates says whether a task will meet a gate before its handler starts.
+// One that will not counts as started as soon as asynq has it. A wrong guess is
+// put right by AtGates, or by the patrol.
+func (s *server) expectsGates(d *Delivery) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return d.wasParked || s.gatedTypes[d.Type]
+}
+
+func (s *server) learn(taskType string, gated bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !gated {
+		delete(s.gatedTypes, taskType)
+	} else if len(s.gatedTypes) < mostGatedTypes {
+		s.gatedTypes[taskType] = true
+	}
+}
+
+func (s *server) patrol(ctx context.Context) {
+	for sleep(ctx, patrolInterval); ctx.Err() == nil; sleep(ctx, patrolInterval) {
+		s.releaseExpired()
+		for _, d := range s.conn.tracker.all() {
+			if !d.standing().metGates && time.Since(d.takenAt) > patrolInterval {
+				d.setPhase(started)
+			}
+		}
+		for name := range s.sources {
+			_ = s.conn.queues.Rescue(ctx, name) // asynq's heartbeat reports an outage
+		}
+	}
+}
