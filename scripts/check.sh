@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs every check. It needs redis-server, chromium and golangci-lint on PATH.
+# Runs every check. It needs redis-server, chromium, luacheck, golangci-lint and apidiff on PATH.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -20,6 +20,9 @@ for module in . scripts; do
     step golangci-lint run ./...
   )
 done
+
+step luacheck --quiet jobthrottle
+step scripts/apidiff.sh
 
 step go test ./...
 step go test -race ./...
