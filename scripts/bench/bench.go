@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"strconv"
 	"sync"
@@ -14,6 +15,7 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/jobthrottle/asynqthrottle/internal/proxy"
 	"github.com/jobthrottle/asynqthrottle/internal/redisrun"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle"
 )
@@ -21,63 +23,97 @@ import (
 const (
 	poolSize = 128 // so that no peer's caller waits for a connection
 
-	// Every server polls as Throttler.NewServer does by default.
+	// The peers poll this often. At asynq's defaults they would look far worse.
 	taskCheckInterval        = 25 * time.Millisecond
 	delayedTaskCheckInterval = 250 * time.Millisecond
 
 	// api names the limiter of a row that has only one.
 	api = "api"
+
+	ourName = "jobthrottle"
 )
 
-// bench is a suite's Redis, and what the current row has opened on it.
+// bench is a row's Redis, and what the row has opened on it.
 type bench struct {
 	*settings
-	redis    *redisrun.Server
-	admin    *redis.Client
+	nodes    []*redisrun.Server
+	admin    *redis.Client // of the first node
+	addrs    []string      // for workers and callers
+	shared   bool          // other rows run in this process meanwhile
+	closers  []func() error
 	cleanups []func()
 	details  table
 }
 
-func startBench(s *settings) (*bench, error) {
-	server, err := redisrun.Start(s.server, "--save", "", "--appendonly", "no")
-	if err != nil {
-		return nil, fmt.Errorf("starting %s: %w", s.server, err)
-	}
-	return &bench{settings: s, redis: server, admin: redis.NewClient(&redis.Options{Addr: server.Addr()})}, nil
+// place is where a row's Redis stands. The zero value is one node on loopback.
+type place struct {
+	cluster bool
+	away    time.Duration // added to each round trip to one node
 }
 
-func (b *bench) close() error { return errors.Join(b.admin.Close(), b.redis.Close()) }
-
-func (b *bench) measure(ctx context.Context, r row) ([]figure, error) {
-	figures, err := r.measure(ctx, b)
-	if err = errors.Join(err, b.reset(ctx)); err != nil {
-		return nil, err
+func startBench(s *settings, p place) (*bench, error) {
+	b := &bench{settings: s}
+	if err := b.launch(p); err != nil {
+		return nil, errors.Join(fmt.Errorf("starting %s: %w", s.server, err), b.close())
 	}
-	return figures, nil
+	b.admin = b.nodes[0].Client()
+	return b, nil
+}
+
+func (b *bench) launch(p place) error {
+	if p.cluster {
+		c, err := redisrun.StartCluster(b.server)
+		if err == nil {
+			b.nodes, b.addrs, b.closers = c.Nodes, c.Addrs(), append(b.closers, c.Close)
+		}
+		return err
+	}
+	node, err := redisrun.Start(b.server)
+	if err != nil {
+		return err
+	}
+	b.nodes, b.addrs, b.closers = []*redisrun.Server{node}, []string{node.Addr()}, append(b.closers, node.Close)
+	if p.away == 0 {
+		return nil
+	}
+	distant, err := proxy.Start(node.Addr(), 0)
+	if err == nil {
+		distant.Set(proxy.Weather{Latency: p.away})
+		b.addrs, b.closers = []string{distant.Addr()}, append(b.closers, distant.Close)
+	}
+	return err
+}
+
+func (b *bench) close() (err error) {
+	for _, closer := range b.closers {
+		err = errors.Join(err, closer())
+	}
+	return err
 }
 
 // reset closes what was opened, last first, and empties Redis.
-func (b *bench) reset(ctx context.Context) error {
+func (b *bench) reset(ctx context.Context) (err error) {
 	for _, cleanup := range slices.Backward(b.cleanups) {
 		cleanup()
 	}
 	b.cleanups = nil
-	return b.admin.FlushAll(context.WithoutCancel(ctx)).Err()
+	for _, node := range b.nodes {
+		err = errors.Join(err, node.Client().FlushAll(context.WithoutCancel(ctx)).Err())
+	}
+	return err
 }
 
 func (b *bench) onReset(f func()) { b.cleanups = append(b.cleanups, f) }
 
 // client is what one process would have. All of them have the same options.
 type client struct {
-	*redis.Client
-	commands atomic.Int64
-	trips    atomic.Int64 // a pipeline is one
+	redis.UniversalClient
+	trips atomic.Int64 // a pipeline is one
 }
 
 func (b *bench) client(db int) *client {
-	c := &client{Client: redis.NewClient(&redis.Options{Addr: b.redis.Addr(), DB: db, PoolSize: poolSize})}
-	c.AddHook(hook(func(cmds []redis.Cmder, send func() error) error {
-		c.commands.Add(int64(len(cmds)))
+	c := &client{UniversalClient: redis.NewUniversalClient(&redis.UniversalOptions{Addrs: b.addrs, DB: db, PoolSize: poolSize})}
+	c.AddHook(hook(func(_ []redis.Cmder, send func() error) error {
 		c.trips.Add(1)
 		return send()
 	}))
@@ -106,7 +142,7 @@ func (h hook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessP
 type limiters map[string][]jobthrottle.Limit
 
 func (b *bench) throttler(c *client, defs limiters) (*jobthrottle.Throttler, error) {
-	th, err := jobthrottle.New(c.Client)
+	th, err := jobthrottle.New(c.UniversalClient)
 	if err != nil {
 		return nil, err
 	}
@@ -117,35 +153,54 @@ func (b *bench) throttler(c *client, defs limiters) (*jobthrottle.Throttler, err
 	return th, err
 }
 
+// serverConfig leaves the intervals at the server's defaults.
 func serverConfig(slots int) asynq.Config {
-	return asynq.Config{
-		Concurrency: slots, LogLevel: asynq.ErrorLevel,
-		TaskCheckInterval: taskCheckInterval, DelayedTaskCheckInterval: delayedTaskCheckInterval,
-	}
+	return asynq.Config{Concurrency: slots, LogLevel: asynq.ErrorLevel}
 }
 
-func (b *bench) info(ctx context.Context, section string) (map[string]string, error) {
-	sections, err := b.admin.InfoMap(ctx, section).Result()
+// eager is a peer's config, with the short intervals.
+func eager(cfg asynq.Config) asynq.Config {
+	cfg.TaskCheckInterval, cfg.DelayedTaskCheckInterval = taskCheckInterval, delayedTaskCheckInterval
+	return cfg
+}
+
+func info(ctx context.Context, node *redisrun.Server, section string) (map[string]string, error) {
+	sections, err := node.Client().InfoMap(ctx, section).Result()
 	for _, fields := range sections {
 		return fields, nil
 	}
 	return nil, fmt.Errorf("INFO %s gave nothing: %w", section, err)
 }
 
-// stat returns the sum of some fields of a section of INFO.
+// stat returns the sum of some fields of a section of INFO, over all nodes.
 func (b *bench) stat(ctx context.Context, section string, fields ...string) (sum float64, err error) {
-	info, err := b.info(ctx, section)
-	if err != nil {
-		return 0, err
-	}
-	for _, field := range fields {
-		value, err := strconv.ParseFloat(info[field], 64)
+	for _, node := range b.nodes {
+		values, err := info(ctx, node, section)
 		if err != nil {
-			return 0, fmt.Errorf("INFO %s, %s: %w", section, field, err)
+			return 0, err
 		}
-		sum += value
+		for _, field := range fields {
+			value, err := strconv.ParseFloat(values[field], 64)
+			if err != nil {
+				return 0, fmt.Errorf("INFO %s, %s: %w", section, field, err)
+			}
+			sum += value
+		}
 	}
 	return sum, nil
+}
+
+func (b *bench) redisCPU(ctx context.Context) (float64, error) {
+	return b.stat(ctx, "cpu", "used_cpu_sys", "used_cpu_user")
+}
+
+// liveMemory returns the bytes of this process's live objects and stacks.
+func liveMemory() float64 {
+	var mem runtime.MemStats
+	runtime.GC()
+	runtime.GC() // a sync.Pool lets go at the second
+	runtime.ReadMemStats(&mem)
+	return float64(mem.HeapAlloc + mem.StackInuse)
 }
 
 // each calls f for 0 to n-1, from some goroutines, each of which stops at its first error.
@@ -166,8 +221,8 @@ func each(goroutines, n int, f func(i int) error) error {
 
 // enqueue adds n tasks of a type, with the empty payload.
 func (c *client) enqueue(ctx context.Context, n int, kind string, opts ...asynq.Option) error {
-	producer := asynq.NewClientFromRedisClient(c.Client)
-	return each(min(n, 16), n, func(int) error {
+	producer := asynq.NewClientFromRedisClient(c.UniversalClient)
+	return each(min(n, 32), n, func(int) error {
 		_, err := producer.EnqueueContext(ctx, asynq.NewTask(kind, nil), opts...)
 		return err
 	})

@@ -43,6 +43,16 @@ func TestStallIsTheLongestIdlePermit(t *testing.T) {
 	assert.InDelta(t, 3, startsAt(0, 0, 1000, 4000).stall(2, at(0)).value, 1e-9)
 }
 
+func TestTheLongestGapMayBeAtEitherEnd(t *testing.T) {
+	assert.Equal(t, 3*time.Second, startsAt(0, 4000, 5000).longestGap(at(1000), at(6000)))
+	assert.Equal(t, 4*time.Second, startsAt(0, 2000, 9000).longestGap(at(1000), at(6000)))
+}
+
+func TestDisplacedCountsBothWays(t *testing.T) {
+	early, late := (&order{numbers: []int{4, 1, 3, 2, 5, 6, 0, 9, 7, 8}}).displaced(1)
+	assert.Equal(t, []int{2, 1}, []int{early, late})
+}
+
 func TestBadArgumentsAreNamed(t *testing.T) {
 	for args, want := range map[string]string{
 		"sped":             "want speed or line",

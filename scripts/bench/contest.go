@@ -23,6 +23,7 @@ type round struct {
 	took      time.Duration
 	latencies []time.Duration // of every decision, failed or not
 	failed    int
+	memory    float64 // that a worker held at its end
 }
 
 // score holds medians over the rounds. A decision that failed adds to the cost
@@ -31,16 +32,13 @@ type score struct {
 	name                        string
 	rate, slowest, fastest, p99 float64
 	allocs, redisCPU, trips     float64 // for each decision
-	failed                      int     // in all rounds
-}
-
-func detailHeader() []string {
-	return []string{"scenario", "contestant", "decisions/s", "slowest to fastest round", "p99", "allocations", "Redis CPU", "round trips", "failed"}
+	memory                      float64
+	failed                      int // in all rounds
 }
 
 // contest has the contestants take turns, after one round to warm up. Each
 // round starts with another of them, so that none always follows the same one.
-func (b *bench) contest(ctx context.Context, title string, contestants []contestant) ([]score, error) {
+func (b *bench) contest(ctx context.Context, contestants []contestant) ([]score, error) {
 	played := make([][]score, len(contestants))
 	for r := range b.rounds + 1 {
 		for turn := range contestants {
@@ -57,11 +55,15 @@ func (b *bench) contest(ctx context.Context, title string, contestants []contest
 	scores := make([]score, len(contestants))
 	for i, c := range contestants {
 		s := summarize(c.name, played[i])
+		memory := ""
+		if s.memory != 0 {
+			memory = kilobytes(s.memory)
+		}
 		b.details = append(b.details, []string{
-			title, s.name, whole(s.rate), whole(s.slowest) + " to " + whole(s.fastest), microseconds(s.p99),
-			fmt.Sprintf("%.1f", s.allocs), microseconds(s.redisCPU), fmt.Sprintf("%.3f", s.trips), whole(float64(s.failed)),
+			s.name, whole(s.rate), whole(s.slowest) + " to " + whole(s.fastest), microseconds(s.p99),
+			fmt.Sprintf("%.1f", s.allocs), microseconds(s.redisCPU), fmt.Sprintf("%.3f", s.trips), memory, whole(float64(s.failed)),
 		})
-		scores[i], title = s, ""
+		scores[i] = s
 	}
 	return scores, nil
 }
@@ -84,7 +86,7 @@ func (b *bench) playRound(ctx context.Context, c contestant) (score, error) {
 	after, err := b.meter(ctx, c.client)
 	decisions := float64(len(r.latencies) - r.failed)
 	return score{
-		rate: decisions / r.took.Seconds(), p99: quantile(r.latencies, 0.99).Seconds(), failed: r.failed,
+		rate: decisions / r.took.Seconds(), p99: quantile(r.latencies, 0.99).Seconds(), failed: r.failed, memory: r.memory,
 		allocs:   (after.allocs - before.allocs) / decisions,
 		redisCPU: (after.redisCPU - before.redisCPU) / decisions,
 		trips:    (after.trips - before.trips) / decisions,
@@ -95,20 +97,20 @@ func (b *bench) playRound(ctx context.Context, c contestant) (score, error) {
 func (b *bench) meter(ctx context.Context, c *client) (score, error) {
 	var mem runtime.MemStats
 	runtime.ReadMemStats(&mem)
-	cpu, err := b.stat(ctx, "cpu", "used_cpu_sys", "used_cpu_user")
+	cpu, err := b.redisCPU(ctx)
 	return score{allocs: float64(mem.Mallocs), redisCPU: cpu, trips: float64(c.trips.Load())}, err
 }
 
 func summarize(name string, rounds []score) score {
 	total := score{name: name, slowest: math.Inf(1)}
-	var rate, p99, allocs, redisCPU, trips []float64
+	var rate, p99, allocs, redisCPU, trips, memory []float64
 	for _, r := range rounds {
 		rate, p99, allocs = append(rate, r.rate), append(p99, r.p99), append(allocs, r.allocs)
-		redisCPU, trips = append(redisCPU, r.redisCPU), append(trips, r.trips)
+		redisCPU, trips, memory = append(redisCPU, r.redisCPU), append(trips, r.trips), append(memory, r.memory)
 		total.slowest, total.fastest, total.failed = min(total.slowest, r.rate), max(total.fastest, r.rate), total.failed+r.failed
 	}
 	total.rate, total.p99, total.allocs = median(rate), median(p99), median(allocs)
-	total.redisCPU, total.trips = median(redisCPU), median(trips)
+	total.redisCPU, total.trips, total.memory = median(redisCPU), median(trips), median(memory)
 	return total
 }
 

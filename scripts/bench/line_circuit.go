@@ -24,7 +24,7 @@ func (s *scene) openCircuit(w *worker, span time.Duration) {
 }
 
 // recovery has a probe close the circuit. A stampede would show as starts over
-// the limit, or as more dequeues than two gates account for.
+// the limit, or as more dequeues than one wait accounts for.
 func recovery(s *scene) []figure {
 	const rate, n = 50, 400
 	c := perSecond(rate, 3, 10)
@@ -36,7 +36,7 @@ func recovery(s *scene) []figure {
 	return []figure{
 		starts.busiestSecond().atMost(rate),
 		starts.quotaUsed(rate, rate, starts.first(), end).atLeast(0.8),
-		s.dequeuesEach(n).atMost(2 * mostDequeues),
+		s.dequeuesEach(n).atMost(mostStacked),
 	}
 }
 

@@ -11,27 +11,30 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle"
+	"github.com/jobthrottle/asynqthrottle/ratelimited"
 )
 
 // These rows ask what the line costs Redis.
+
+const longestScript = 0.01 // seconds
 
 // manyWaiting compares the memory of a line with that of the same tasks in bare
 // asynq: pending, and in its retry set with the same reason as their error. The
 // ticket that we append to that reason counts as ours.
 func manyWaiting(s *scene) []figure {
 	n := s.scaled(100_000)
-	s.check(errors.Join(
-		s.admin.ConfigSet(s.ctx, "slowlog-log-slower-than", "1000").Err(),
-		s.admin.ConfigSet(s.ctx, "slowlog-max-len", "100000").Err()))
 	s.add(n, job)
-	s.slowestScript("")
+	s.watchScripts()
 	pending := s.memory()
 
 	c := crew{workers: 1, slots: workerSlots, limiters: limiters{api: {jobthrottle.PerHour(1000)}}}
 	_, err := s.define(s.producer, c.limiters).Limiter(api).Spend(s.ctx, "", jobthrottle.Cost(1000))
 	s.check(err)
 	w := s.start(c)
+	s.dequeued(n / 10)
+	early := liveMemory() - s.memoryBefore
 	s.parked(n)
+	growth := reading{"the worker's memory, against that at a tenth of the backlog", (liveMemory() - s.memoryBefore) / early, times}
 	filling := s.slowestScript("filling")
 	waiting, reason := s.memory(), s.reason(n/2)
 
@@ -39,6 +42,7 @@ func manyWaiting(s *scene) []figure {
 	s.finish(n, time.Duration(n)*time.Millisecond, job)
 	draining, dequeues := s.slowestScript("draining"), s.dequeuesEach(n)
 
+	s.noteCosts()
 	s.check(s.reset(s.ctx))
 	s.connect()
 	s.add(n, job)
@@ -53,7 +57,7 @@ func manyWaiting(s *scene) []figure {
 	return []figure{
 		reading{"each, over asynq's retry set with the same reason", (waiting - retrying) / float64(n), size}.atMost(300),
 		reading{"each, over the same tasks pending", (waiting - pending) / float64(n), size}.plain(),
-		filling.atMost(0.02), draining.atMost(0.02), dequeues.atMost(mostDequeues),
+		filling.atMost(longestScript), draining.atMost(longestScript), dequeues.atMost(mostDequeues), growth.atMost(1.3),
 	}
 }
 
@@ -78,6 +82,13 @@ func (s *scene) reason(place int) string {
 	return reason
 }
 
+func (s *scene) watchScripts() {
+	s.check(errors.Join(
+		s.admin.ConfigSet(s.ctx, "slowlog-log-slower-than", "1000").Err(),
+		s.admin.ConfigSet(s.ctx, "slowlog-max-len", "100000").Err()))
+	s.slowestScript("")
+}
+
 // slowestScript empties the SLOWLOG, and names its slowest script by its first
 // key. That is wall time, so it includes any that Redis was kept off a core.
 // A script under 1 ms is not logged.
@@ -93,57 +104,27 @@ func (s *scene) slowestScript(while string) reading {
 	return reading{fmt.Sprintf("slowest script while %s (%s)", while, key), slowest.Seconds(), milliseconds}
 }
 
-// idle lets a line form and drain at each limiter, and then compares the worker
-// with one of bare asynq.
-func idle(s *scene) []figure {
-	const count = 50
-	c := crew{workers: 1, slots: 10, limiters: limiters{}}
-	var names []string
-	for i := range count {
-		name := "api-" + strconv.Itoa(i)
-		names, c.limiters[name] = append(names, name), []jobthrottle.Limit{jobthrottle.PerSecond(1)}
-		s.add(2, name)
-	}
-	c.gates = func(w *worker) (all gates) {
-		for _, name := range names {
-			all = append(all, only(name, w.limit(name)))
+// scriptLengths has n jobs wait with nothing due, and then lets them all through.
+func scriptLengths(n int, payload func(i int) []byte, opts ...ratelimited.Option) story {
+	return func(s *scene) []figure {
+		n := s.scaled(n)
+		c := crew{workers: 1, slots: workerSlots, gates: func(w *worker) gates { return gates{w.limit(api, opts...)} }}
+		c.limit(api, quota{1, time.Hour})
+		s.check(each(16, n+1, func(i int) error { s.addTask(asynq.NewTask(job, payload(i))); return nil }))
+		s.watchScripts()
+		w := s.start(c)
+		s.parked(n)
+		filling := s.slowestScript("filling").atMost(longestScript)
+		s.sleep(3 * time.Second)
+		resting := s.slowestScript("nothing is due").atMost(longestScript)
+		if s.recipe { // it has no way to wake them
+			return []figure{filling, resting, {}}
 		}
-		return all
-	}
-	w := s.start(c)
-	s.finish(2*count, time.Second, names...)
-	s.sleep(3 * time.Second)                              // the last statistics go out
-	sent, run := s.commandRates(w.client, 30*time.Second) // definitions are published again that often
-
-	s.check(s.reset(s.ctx))
-	s.recipe = true
-	w = s.start(crew{workers: 1, slots: 10, gates: noGates})
-	s.sleep(time.Second)
-	bareSent, bareRun := s.commandRates(w.client, 5*time.Second) // one heartbeat
-	return []figure{
-		reading{"commands sent each second, beyond asynq's", sent - bareSent, decimal}.atMost(20),
-		reading{"with those that scripts run", run - bareRun, decimal}.atMost(20),
+		s.check(w.th.Define(api, jobthrottle.PerHour(1000*n)))
+		s.finish(n+1, time.Duration(n)*time.Millisecond, job)
+		return []figure{filling, resting, s.slowestScript("draining").atMost(longestScript)}
 	}
 }
 
-// commandRates returns the commands a second that a client sends, and that Redis
-// runs. asynq polls at random intervals, so its dequeues are left out: each is a
-// script that runs EXISTS and RPOPLPUSH.
-func (s *scene) commandRates(c *client, span time.Duration) (sent, run float64) {
-	s.check(s.admin.ConfigResetStat(s.ctx).Err())
-	before := c.commands.Load()
-	s.sleep(span)
-	sent = float64(c.commands.Load() - before)
-	stats, err := s.info(s.ctx, "commandstats")
-	s.check(err)
-	for name, stat := range stats {
-		var calls float64
-		_, err := fmt.Sscanf(stat, "calls=%g,", &calls)
-		s.check(err)
-		if name == "cmdstat_rpoplpush" {
-			sent, run = sent-calls, run-3*calls
-		}
-		run += calls
-	}
-	return sent / span.Seconds(), run / span.Seconds()
-}
+func numbered(i int) []byte { return []byte(strconv.Itoa(i)) }
+func megabyte(int) []byte   { return make([]byte, 1<<20) }

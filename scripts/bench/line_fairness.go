@@ -3,11 +3,10 @@ package main
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/hibiken/asynq"
-
-	"github.com/jobthrottle/asynqthrottle/ratelimited"
 )
 
 // These rows ask whether some jobs hold up others.
@@ -22,9 +21,7 @@ func tenants(s *scene) []figure {
 		s.add(jobsEach, tenant)
 	}
 	c := perSecond(rate, 3, 10)
-	c.gates = func(w *worker) gates {
-		return gates{w.limit(api, ratelimited.By(func(_ context.Context, task *asynq.Task) (string, error) { return task.Type(), nil }))}
-	}
+	c.gates = func(w *worker) gates { return gates{w.limit(api, keyIsType)} }
 	start := time.Now()
 	s.start(c)
 	end := s.finish(jobsEach*len(small), atRate(big, rate), small...)
@@ -66,6 +63,65 @@ func (s *scene) single(kind string, opts ...asynq.Option) (enqueued, started tim
 	s.add(1, kind, opts...)
 	s.await(0, func() bool { return len(s.started(kind)) > before })
 	return enqueued, s.started(kind)[before:].first()
+}
+
+// slotsBind slows the jobs down until the worker's slots bind before the limiter does.
+func slotsBind(s *scene) []figure {
+	const n, newcomers = 600, 5
+	var slow atomic.Bool
+	c := perSecond(20, 1, 10)
+	c.gates = func(w *worker) gates {
+		limit := gates{w.limit(api, keyIsType)}
+		return gates{byType(map[string]gates{"big": limit, "small": limit})}
+	}
+	c.job = func(ctx context.Context, task *asynq.Task) error {
+		if task.Type() == "big" && slow.Load() {
+			return sleep(ctx, 600*time.Millisecond)
+		}
+		return nil
+	}
+	s.add(n, "big")
+	s.start(c)
+	s.dequeued(n)
+	slow.Store(true)
+	s.sleep(4 * time.Second)
+	start := time.Now()
+	s.add(newcomers, "small")
+	s.add(newcomers, "bystander")
+	end := s.finish(2*newcomers, 0, "small", "bystander")
+	return []figure{reading{"the newcomers finish in", end.Sub(start).Seconds(), seconds}.atMost(4)}
+}
+
+// busyWorkers watches five rounds of the long jobs. Slots come free once in a
+// round, so a job that gets its turn starts within one.
+func busyWorkers(s *scene) []figure {
+	const n, slots, length = 300, 4, 2 * time.Second
+	var started order
+	c := perSecond(10, 1, slots)
+	c.gates = exceptBystanders
+	c.job = func(ctx context.Context, task *asynq.Task) error {
+		if task.Type() != job {
+			return sleep(ctx, length)
+		}
+		started.note(task)
+		return nil
+	}
+	for i := range n {
+		s.addNumbered(job, i)
+	}
+	s.start(c)
+	s.dequeued(n)
+	from := time.Now()
+	s.add(200, "bystander")
+	s.sleep(5 * length)
+	to := time.Now()
+	early, late := started.displaced(2 * slots)
+	return []figure{
+		reading{"longest without a throttled start", s.started(job).longestGap(from, to).Seconds(), seconds}.atMost(2.5),
+		reading{"starts over 8 places from their turn", float64(early + late), whole}.exactly(0),
+		reading{"throttled starts", float64(s.started(job).between(from, to)), whole}.plain(),
+		reading{"unthrottled starts", float64(s.started("bystander").between(from, to)), whole}.plain(),
+	}
 }
 
 func deleted(s *scene) []figure {

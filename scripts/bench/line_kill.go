@@ -45,7 +45,7 @@ func killed(point killPoint) story {
 		first.server.Shutdown()
 		resume()
 
-		s.check(runVictim(s.ctx, point, s.redis.Addr()))
+		s.check(runVictim(s.ctx, point, s.addrs[0]))
 		death, held := time.Now(), s.queue().Active
 		s.start(c)
 		s.finish(n-held, atRate(n, killRate), job)

@@ -9,16 +9,9 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle"
-	"github.com/jobthrottle/asynqthrottle/ratelimited"
 )
 
 // These rows ask whether throttling loses a job, or runs one twice.
-
-// addNumbered enqueues a task whose payload is a number.
-func (s *scene) addNumbered(kind string, i int, opts ...asynq.Option) {
-	_, err := asynq.NewClientFromRedisClient(s.producer.Client).EnqueueContext(s.ctx, asynq.NewTask(kind, []byte(strconv.Itoa(i))), opts...)
-	s.check(err)
-}
 
 // lastAttempt takes its figures from asynq's own records.
 func lastAttempt(s *scene) []figure {
@@ -59,8 +52,7 @@ func longJobs(s *scene) []figure {
 		workers: 1, slots: n + 10, poll: time.Millisecond,
 		limiters: limiters{api: {jobthrottle.Concurrent(1).PerKey()}},
 		gates: func(w *worker) gates {
-			byPayload := ratelimited.By(func(_ context.Context, task *asynq.Task) (string, error) { return string(task.Payload()), nil })
-			return gates{onRelease(func() { released <- struct{}{} }), w.limit(api, byPayload)}
+			return gates{onRelease(func() { released <- struct{}{} }), w.limit(api, keyIsPayload)}
 		},
 		job: func(ctx context.Context, task *asynq.Task) error {
 			if task.Type() == "holder" {

@@ -22,6 +22,7 @@ import (
 	"regexp"
 	"runtime/pprof"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -31,6 +32,7 @@ type settings struct {
 	pick     *regexp.Regexp
 	server   string
 	profile  string
+	parallel int
 	rounds   int
 	round    time.Duration
 	patience time.Duration
@@ -45,16 +47,19 @@ func (s *settings) scaled(n int) int { return max(1, int(float64(n)*s.scale)) }
 
 type suite struct {
 	name   string
-	beside string // heads the peers' column
+	beside string   // heads the peers' column
+	detail []string // heads the second table
 	notes  func(*settings) string
 	rows   func() []row
 }
 
-// row is one scenario. It finds an empty Redis.
+// row is one scenario, on a Redis of its own.
 type row struct {
-	name    string // what -run matches
-	title   string
-	long    bool // runs only with -long
+	name  string // what -run matches
+	title string
+	long  bool // runs only with -long
+	calm  bool // it mostly waits, so other calm rows may run meanwhile
+	place
 	measure func(context.Context, *bench) ([]figure, error)
 }
 
@@ -116,8 +121,9 @@ func parse(args []string, usage io.Writer) (*settings, error) {
 	flags.StringVar(&s.profile, "cpuprofile", "", "write a CPU profile to this `file`; see -peers")
 	flags.BoolVar(&s.peers, "peers", true, "run the peers and the recipe too")
 	flags.Float64Var(&s.scale, "scale", 1, "multiply the large backlogs and key sets by this")
-	flags.IntVar(&s.rounds, "rounds", 7, "speed: rounds for each contestant")
+	flags.IntVar(&s.rounds, "rounds", 5, "speed: rounds for each contestant")
 	flags.DurationVar(&s.round, "round", 300*time.Millisecond, "speed: the length of a round of Allow")
+	flags.IntVar(&s.parallel, "parallel", 5, "line: how many of the rows that mostly wait may run at once")
 	flags.DurationVar(&s.patience, "patience", 20*time.Second, "line: how long a row may overrun before it is cut off")
 	flags.BoolVar(&s.long, "long", false, "line: add the row of jobs longer than asynq's lease, which takes a minute")
 	if err := flags.Parse(args); err != nil {
@@ -134,40 +140,72 @@ func parse(args []string, usage io.Writer) (*settings, error) {
 	if flags.NArg() > 0 {
 		return nil, fmt.Errorf("unexpected argument %q; name one suite, or none for both", flags.Arg(0))
 	}
-	if s.rounds < 1 || s.round <= 0 || s.patience <= 0 || !(s.scale > 0) {
-		return nil, errors.New("-rounds, -round, -patience and -scale must be above 0")
+	if s.rounds < 1 || s.parallel < 1 || s.round <= 0 || s.patience <= 0 || !(s.scale > 0) {
+		return nil, errors.New("-rounds, -round, -parallel, -patience and -scale must be above 0")
 	}
 	return s, nil
 }
 
-func runSuite(ctx context.Context, s *settings, su suite, rows []row, out, progress io.Writer) (err error) {
-	b, err := startBench(s)
+// result is what a row has measured.
+type result struct {
+	figures []figure
+	details table
+	err     error
+}
+
+func runSuite(ctx context.Context, s *settings, su suite, rows []row, out, progress io.Writer) error {
+	setup, err := describeSetup(ctx, s)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, b.close()) }()
-	setup, err := describeSetup(ctx, b)
-	if err != nil {
-		return err
+	var printing sync.Mutex
+	results := make([]result, len(rows))
+	for _, calm := range []bool{true, false} {
+		var picked []int
+		for i, r := range rows {
+			if r.calm == calm {
+				picked = append(picked, i)
+			}
+		}
+		atOnce := 1
+		if calm {
+			atOnce = min(s.parallel, len(picked))
+		}
+		_ = each(atOnce, len(picked), func(n int) error { // each result has its own error
+			r, start := rows[picked[n]], time.Now()
+			results[picked[n]] = runRow(ctx, s, r, atOnce > 1)
+			printing.Lock()
+			defer printing.Unlock()
+			fmt.Fprintf(progress, "%s %s: %.1f s\n", su.name, r.name, time.Since(start).Seconds())
+			return nil
+		})
 	}
 
-	results := table{{"scenario", "measure", "jobthrottle", su.beside, "target", ""}}
-	for _, r := range rows {
-		start := time.Now()
-		figures, rowErr := b.measure(ctx, r)
-		if rowErr != nil {
-			err = errors.Join(err, fmt.Errorf("%s: %w", r.name, rowErr))
-			figures = []figure{{measure: "not measured", ours: rowErr.Error(), verdict: missed}}
+	figures, details := table{{"scenario", "measure", "jobthrottle", su.beside, "target", ""}}, table{su.detail}
+	for i, r := range results {
+		if r.err != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", rows[i].name, r.err))
+			r.figures = []figure{{measure: "not measured", ours: r.err.Error(), verdict: missed}}
 		}
-		results.addFigures(r.title, figures)
-		fmt.Fprintf(progress, "%s %s: %.1f s\n", su.name, r.name, time.Since(start).Seconds())
-		if ctx.Err() != nil {
-			break
+		figures.addFigures(rows[i].title, r.figures)
+		title := rows[i].title
+		for _, cells := range r.details {
+			details, title = append(details, append([]string{title}, cells...)), ""
 		}
 	}
-	fmt.Fprintf(out, "## %s\n\n%s\n\n%s\n\n%s\n", su.name, setup, su.notes(s), results)
-	if len(b.details) > 0 {
-		fmt.Fprintln(out, append(table{detailHeader()}, b.details...))
-	}
+	fmt.Fprintf(out, "## %s\n\n%s\n\n%s\n\n%s\n%s\n", su.name, setup, su.notes(s), figures, details)
 	return err
+}
+
+func runRow(ctx context.Context, s *settings, r row, shared bool) result {
+	if ctx.Err() != nil {
+		return result{err: ctx.Err()}
+	}
+	b, err := startBench(s, r.place)
+	if err != nil {
+		return result{err: err}
+	}
+	b.shared = shared
+	figures, err := r.measure(ctx, b)
+	return result{figures, b.details, errors.Join(err, b.reset(ctx), b.close())}
 }

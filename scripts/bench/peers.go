@@ -36,7 +36,7 @@ func (q quota) redisRate() redis_rate.Limit {
 }
 
 func openRedisRate(c *client, q quota) (decider, error) {
-	l := redis_rate.NewLimiter(c.Client)
+	l := redis_rate.NewLimiter(c.UniversalClient)
 	return func(ctx context.Context, key string) (bool, error) {
 		result, err := l.Allow(ctx, key, q.redisRate())
 		return err == nil && result.Allowed > 0, err
@@ -46,7 +46,7 @@ func openRedisRate(c *client, q quota) (decider, error) {
 // throttled gives up after ten lost races for a key. That default is kept, and
 // shows as failures when many callers share one.
 func openThrottled(c *client, q quota) (decider, error) {
-	store, err := throttledstore.NewCtx(c.Client, "throttled:")
+	store, err := throttledstore.NewCtx(c.UniversalClient, "throttled:")
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +58,7 @@ func openThrottled(c *client, q quota) (decider, error) {
 }
 
 func openUlule(c *client, q quota) (decider, error) {
-	store, err := ululestore.NewStore(c.Client)
+	store, err := ululestore.NewStore(c.UniversalClient)
 	l := limiter.New(store, limiter.Rate{Limit: int64(q.count), Period: q.window})
 	return func(ctx context.Context, key string) (bool, error) {
 		result, err := l.Get(ctx, key)

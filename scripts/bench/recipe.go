@@ -30,14 +30,19 @@ func recipeServer(c *client, cfg asynq.Config) *asynq.Server {
 		}
 		return asynq.DefaultRetryDelayFunc(retried, err, task)
 	}
-	return asynq.NewServerFromRedisClient(c.Client, cfg)
+	return asynq.NewServerFromRedisClient(c.UniversalClient, cfg)
 }
 
-func recipeLimit(c *client, name string, limit redis_rate.Limit) asynq.MiddlewareFunc {
-	limiter := redis_rate.NewLimiter(c.Client)
+// recipeLimit counts under one name or, with perKey, for each payload.
+func recipeLimit(c *client, name string, limit redis_rate.Limit, perKey bool) asynq.MiddlewareFunc {
+	limiter := redis_rate.NewLimiter(c.UniversalClient)
 	return func(next asynq.Handler) asynq.Handler {
 		return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
-			result, err := limiter.Allow(ctx, name, limit)
+			key := name
+			if perKey {
+				key += ":" + string(task.Payload())
+			}
+			result, err := limiter.Allow(ctx, key, limit)
 			if err != nil {
 				return err
 			}

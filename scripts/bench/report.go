@@ -20,6 +20,10 @@ const (
 // figure is one line of a suite's table. One with no target is for information.
 type figure struct {
 	measure, ours, peer, target, verdict string
+
+	value float64
+	// versus, if set, makes a further figure of this one's value and the peer's.
+	versus func(ours, theirs float64) figure
 }
 
 // unit prints a value.
@@ -40,6 +44,7 @@ func seconds(v float64) string      { return fmt.Sprintf("%.2f s", v) }
 func milliseconds(v float64) string { return fmt.Sprintf("%.1f ms", 1e3*v) }
 func microseconds(v float64) string { return fmt.Sprintf("%.1f µs", 1e6*v) }
 func size(v float64) string         { return whole(v) + " B" }
+func kilobytes(v float64) string    { return whole(v/1000) + " kB" }
 
 // reading is a value that was measured, not yet held against a target.
 type reading struct {
@@ -48,12 +53,23 @@ type reading struct {
 	unit    unit
 }
 
-func (r reading) plain() figure { return figure{measure: r.measure, ours: r.unit(r.value)} }
+func (r reading) plain() figure {
+	return figure{measure: r.measure, ours: r.unit(r.value), value: r.value}
+}
 
 func (r reading) atLeast(bound float64) figure { return r.judged("≥ ", bound, r.value >= bound) }
 func (r reading) above(bound float64) figure   { return r.judged("> ", bound, r.value > bound) }
 func (r reading) atMost(bound float64) figure  { return r.judged("≤ ", bound, r.value <= bound) }
 func (r reading) exactly(want float64) figure  { return r.judged("", want, r.value == want) }
+
+// atMostTimes holds the reading against a multiple of bare asynq's.
+func (r reading) atMostTimes(bound float64) figure {
+	f := r.plain()
+	f.versus = func(ours, theirs float64) figure {
+		return reading{"against bare asynq", ours / theirs, times}.atMost(bound)
+	}
+	return f
+}
 
 func (r reading) judged(relation string, bound float64, ok bool) figure {
 	f := r.plain()
@@ -88,13 +104,18 @@ func (t table) String() string {
 }
 
 // describeSetup names the hardware and the versions.
-func describeSetup(ctx context.Context, b *bench) (string, error) {
-	info, err := b.info(ctx, "server")
+func describeSetup(ctx context.Context, s *settings) (string, error) {
+	b, err := startBench(s, place{})
 	if err != nil {
 		return "", err
 	}
-	versions := []string{"Redis " + info["redis_version"], runtime.Version()}
-	if valkey := info["valkey_version"]; valkey != "" {
+	defer b.close() //nolint:errcheck // each row reports the same failure
+	server, err := info(ctx, b.nodes[0], "server")
+	if err != nil {
+		return "", err
+	}
+	versions := []string{"Redis " + server["redis_version"], runtime.Version()}
+	if valkey := server["valkey_version"]; valkey != "" {
 		versions[0] = "Valkey " + valkey
 	}
 	if build, ok := debug.ReadBuildInfo(); ok {

@@ -1,11 +1,11 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,6 +23,8 @@ const (
 	job = "job"
 )
 
+func queueKey(name string) string { return "asynq:{" + defaultQueue + "}:" + name }
+
 // scene is one run of a line row, by our workers or by the recipe's. A step that
 // fails is remembered, and ends every later wait, so that a row reads as a story.
 type scene struct {
@@ -35,10 +37,14 @@ type scene struct {
 	inspector *asynq.Inspector
 
 	dequeues atomic.Int64 // counted outside all middleware
+	// Redis CPU and live memory as the first workers started.
+	cpuBefore, memoryBefore float64
+	crews                   int
 
 	mu            sync.Mutex
 	starts        map[string][]time.Time // of the handler, inside all middleware, by task type
 	finishes      map[string][]time.Time // of handlers that succeeded
+	latencies     []time.Duration        // from each start's dequeue
 	running, peak int
 	busy          time.Duration // in handlers, summed
 }
@@ -61,10 +67,14 @@ func besideRecipe(play story) func(context.Context, *bench) ([]figure, error) {
 		if err != nil {
 			return nil, fmt.Errorf("the recipe: %w", err)
 		}
-		for i := range figures {
-			figures[i].peer = theirs[i].ours
+		var both []figure
+		for i, f := range figures {
+			f.peer = theirs[i].ours
+			if both = append(both, f); f.versus != nil {
+				both = append(both, f.versus(f.value, theirs[i].value))
+			}
 		}
-		return figures, nil
+		return both, nil
 	}
 }
 
@@ -74,6 +84,7 @@ func (b *bench) stage(ctx context.Context, play story, recipe bool) ([]figure, e
 	defer s.fail(nil)
 	s.connect()
 	figures := play(s)
+	s.noteCosts()
 	for i := range figures {
 		if f := &figures[i]; s.cutOff {
 			f.ours += " (cut off)"
@@ -85,9 +96,33 @@ func (b *bench) stage(ctx context.Context, play story, recipe bool) ([]figure, e
 	return figures, errors.Join(context.Cause(s.ctx), b.reset(ctx))
 }
 
+// noteCosts adds the scene to the second table, once, while its workers still run.
+func (s *scene) noteCosts() {
+	if s.crews == 0 {
+		return
+	}
+	cpu, err := s.redisCPU(s.ctx)
+	s.check(err)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	cells := []string{ourName, whole(float64(len(s.latencies))), "", "", ""}
+	if s.recipe {
+		cells[0] = "peer"
+	}
+	if len(s.latencies) > 0 {
+		cells[2], cells[3] = microseconds(quantile(s.latencies, 0.99).Seconds()), microseconds((cpu-s.cpuBefore)/float64(len(s.latencies)))
+	}
+	clear(s.starts) // the scene's records are not the workers' memory
+	clear(s.finishes)
+	if s.latencies, s.crews = nil, 0; !s.shared {
+		cells[4] = kilobytes(liveMemory() - s.memoryBefore)
+	}
+	s.details = append(s.details, cells)
+}
+
 func (s *scene) connect() {
 	s.producer = s.client(0)
-	s.inspector = asynq.NewInspectorFromRedisClient(s.producer.Client)
+	s.inspector = asynq.NewInspectorFromRedisClient(s.producer.UniversalClient)
 }
 
 func (s *scene) check(err error) {
@@ -104,19 +139,44 @@ type crew struct {
 	rates          map[string]redis_rate.Limit // the recipe's limiters
 	queues         map[string]int              // nil for the default queue alone
 	strict         bool
-	poll           time.Duration       // 0 for taskCheckInterval
-	gates          func(*worker) gates // nil for the limiter api alone
-	job            asynq.HandlerFunc   // nil for a no-op
+	poll           time.Duration                      // our TaskCheckInterval; 0 for its default
+	lazy           bool                               // the peer keeps asynq's default intervals
+	perKey         bool                               // the recipe counts for each payload
+	define         func(*jobthrottle.Throttler) error // for what limiters cannot say
+	gates          func(*worker) gates                // nil for the limiter api alone
+	job            asynq.HandlerFunc                  // nil for a no-op
 }
 
 type gates []asynq.MiddlewareFunc
 
+// These are keys of a limiter.
+var (
+	keyIsType    = ratelimited.By(func(_ context.Context, task *asynq.Task) (string, error) { return task.Type(), nil })
+	keyIsPayload = ratelimited.By(func(_ context.Context, task *asynq.Task) (string, error) { return string(task.Payload()), nil })
+)
+
+// taking is a job of some length.
+func taking(d time.Duration) asynq.HandlerFunc {
+	return func(ctx context.Context, _ *asynq.Task) error { return sleep(ctx, d) }
+}
+
+// limit gives both sides a limiter of a quota.
+func (c *crew) limit(name string, q quota) {
+	if c.limiters == nil {
+		c.limiters, c.rates = limiters{}, map[string]redis_rate.Limit{}
+	}
+	l := sliding.limit(q)
+	if c.perKey {
+		l = l.PerKey()
+	}
+	c.limiters[name], c.rates[name] = []jobthrottle.Limit{l}, q.redisRate()
+}
+
 // perSecond is a crew under each side's usual way to say n a second.
 func perSecond(n, workers, slots int) crew {
-	return crew{
-		workers: workers, slots: slots,
-		limiters: limiters{api: {jobthrottle.PerSecond(n)}}, rates: map[string]redis_rate.Limit{api: redis_rate.PerSecond(n)},
-	}
+	c := crew{workers: workers, slots: slots}
+	c.limit(api, quota{n, time.Second})
+	return c
 }
 
 type worker struct {
@@ -129,18 +189,26 @@ type worker struct {
 // limit is the gate of a limiter. The options are for ours only.
 func (w *worker) limit(name string, opts ...ratelimited.Option) asynq.MiddlewareFunc {
 	if w.th == nil {
-		return recipeLimit(w.client, name, w.crew.rates[name])
+		return recipeLimit(w.client, name, w.crew.rates[name], w.crew.perKey)
 	}
 	return ratelimited.New(w.th, name, opts...)
 }
 
 // only puts the tasks of one type behind some gates.
 func only(kind string, inner ...asynq.MiddlewareFunc) asynq.MiddlewareFunc {
+	return byType(map[string]gates{kind: inner})
+}
+
+// byType puts the tasks of some types behind gates of their own.
+func byType(all map[string]gates) asynq.MiddlewareFunc {
 	return func(next asynq.Handler) asynq.Handler {
-		gated := jobthrottle.Wrap(next, inner...)
+		gated := map[string]asynq.Handler{}
+		for kind, inner := range all {
+			gated[kind] = jobthrottle.Wrap(next, inner...)
+		}
 		return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
-			if task.Type() == kind {
-				return gated.ProcessTask(ctx, task)
+			if h, ok := gated[task.Type()]; ok {
+				return h.ProcessTask(ctx, task)
 			}
 			return next.ProcessTask(ctx, task)
 		})
@@ -149,18 +217,17 @@ func only(kind string, inner ...asynq.MiddlewareFunc) asynq.MiddlewareFunc {
 
 // start starts a crew, and returns its first worker.
 func (s *scene) start(c crew) *worker {
+	if s.crews++; s.crews == 1 {
+		if !s.shared {
+			s.memoryBefore = liveMemory()
+		}
+		cpu, err := s.redisCPU(s.ctx)
+		s.check(err)
+		s.cpuBefore = cpu
+	}
 	workers := make([]*worker, c.workers)
 	for i := range workers {
-		w := &worker{crew: c, client: s.client(0)}
-		cfg := serverConfig(c.slots)
-		cfg.Queues, cfg.StrictPriority = c.queues, c.strict
-		cfg.TaskCheckInterval = cmp.Or(c.poll, cfg.TaskCheckInterval)
-		if s.recipe {
-			w.server = recipeServer(w.client, cfg)
-		} else {
-			w.th = s.define(w.client, c.limiters)
-			w.server = w.th.NewServer(cfg)
-		}
+		w := s.hire(c)
 		chain := gates{s.countDequeues}
 		if c.gates == nil {
 			chain = append(chain, w.limit(api))
@@ -174,6 +241,23 @@ func (s *scene) start(c crew) *worker {
 	return workers[0]
 }
 
+func (s *scene) hire(c crew) *worker {
+	w, cfg := &worker{crew: c, client: s.client(0)}, serverConfig(c.slots)
+	cfg.Queues, cfg.StrictPriority, cfg.TaskCheckInterval = c.queues, c.strict, c.poll
+	if s.recipe {
+		if !c.lazy {
+			cfg = eager(cfg)
+		}
+		w.server = recipeServer(w.client, cfg)
+		return w
+	}
+	if w.th = s.define(w.client, c.limiters); c.define != nil {
+		s.check(c.define(w.th))
+	}
+	w.server = w.th.NewServer(cfg)
+	return w
+}
+
 // define panics on a definition that is invalid, as a mistake in a row.
 func (s *scene) define(c *client, defs limiters) *jobthrottle.Throttler {
 	th, err := s.throttler(c, defs)
@@ -183,10 +267,12 @@ func (s *scene) define(c *client, defs limiters) *jobthrottle.Throttler {
 	return th
 }
 
+type dequeuedKey struct{}
+
 func (s *scene) countDequeues(next asynq.Handler) asynq.Handler {
 	return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
 		s.dequeues.Add(1)
-		return next.ProcessTask(ctx, task)
+		return next.ProcessTask(context.WithValue(ctx, dequeuedKey{}, time.Now()), task)
 	})
 }
 
@@ -195,6 +281,7 @@ func (s *scene) record(work asynq.HandlerFunc) asynq.HandlerFunc {
 		start, kind := time.Now(), task.Type()
 		s.mu.Lock()
 		s.starts[kind] = append(s.starts[kind], start)
+		s.latencies = append(s.latencies, start.Sub(ctx.Value(dequeuedKey{}).(time.Time)))
 		s.running++
 		s.peak = max(s.peak, s.running)
 		s.mu.Unlock()
@@ -215,6 +302,16 @@ func (s *scene) record(work asynq.HandlerFunc) asynq.HandlerFunc {
 
 func (s *scene) add(n int, kind string, opts ...asynq.Option) {
 	s.check(s.producer.enqueue(s.ctx, n, kind, opts...))
+}
+
+// addNumbered enqueues a task whose payload is a number.
+func (s *scene) addNumbered(kind string, i int, opts ...asynq.Option) {
+	s.addTask(asynq.NewTask(kind, []byte(strconv.Itoa(i))), opts...)
+}
+
+func (s *scene) addTask(task *asynq.Task, opts ...asynq.Option) {
+	_, err := asynq.NewClientFromRedisClient(s.producer.UniversalClient).EnqueueContext(s.ctx, task, opts...)
+	s.check(err)
 }
 
 // started returns when the tasks of some types started, in order.

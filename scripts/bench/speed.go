@@ -17,51 +17,57 @@ type algorithm struct {
 	limit func(quota) jobthrottle.Limit
 }
 
-func algorithms() []algorithm {
-	return []algorithm{
-		{"sliding", func(q quota) jobthrottle.Limit { return jobthrottle.Per(q.count, q.window) }},
-		{"gcra", func(q quota) jobthrottle.Limit { return jobthrottle.Per(q.count, q.window).GCRA(q.count) }},
+var (
+	sliding = algorithm{"sliding", func(q quota) jobthrottle.Limit { return jobthrottle.Per(q.count, q.window) }}
+	gcra    = algorithm{"gcra", func(q quota) jobthrottle.Limit { return sliding.limit(q).GCRA(q.count) }}
+	fixed   = algorithm{"fixed", func(q quota) jobthrottle.Limit { return sliding.limit(q).FixedWindow() }}
+)
+
+func speedSuite() suite {
+	return suite{
+		name: "speed", beside: "peer", rows: speedRows,
+		detail: []string{"scenario", "contestant", "decisions/s", "slowest to fastest round", "p99", "allocations", "Redis CPU", "round trips", "worker's memory", "failed"},
+		notes: func(s *settings) string {
+			return fmt.Sprintf("Medians of %d interleaved rounds: %v of `Allow`, or %d jobs on %d slots. "+
+				"Unless a row says otherwise, every limit is %s a minute with a burst of as many, which admits everything. "+
+				"Every client has a pool of %d connections. In the second table, costs are for each decision that did not fail; "+
+				"a worker's include asynq's own, its p99 is the time in the middleware, and its memory is what its server holds live.",
+				s.rounds, s.round, s.scaled(jobsPerRound), workerSlots, whole(float64(roomy().count)), poolSize)
+		},
 	}
 }
 
-func speedSuite() suite {
-	return suite{name: "speed", beside: "peer", rows: speedRows, notes: func(s *settings) string {
-		return fmt.Sprintf("Medians of %d interleaved rounds: %v of `Allow`, or %d jobs on %d slots. "+
-			"Unless a row says otherwise, every limit is %s a minute with a burst of as many, which admits everything. "+
-			"Every client has a pool of %d connections. In the second table, costs are for each decision that did not fail; "+
-			"a worker's include asynq's own, and its p99 is the time in the middleware.",
-			s.rounds, s.round, s.scaled(jobsPerRound), workerSlots, whole(float64(roomy().count)), poolSize)
-	}}
-}
+// trial measures a speed row for one algorithm.
+type trial func(context.Context, *bench, algorithm) ([]figure, error)
 
 func speedRows() (rows []row) {
+	both := []algorithm{sliding, gcra}
 	for _, r := range []struct {
 		name, title string
-		measure     func(context.Context, *bench, trial) ([]figure, error)
+		algorithms  []algorithm
+		away        time.Duration
+		measure     trial
 	}{
-		{"allow-1", "`Allow`, 1 caller", allowAlone},
-		{"allow-64", "`Allow`, 64 callers, one key", allowOneKey},
-		{"allow-keys", "`Allow`, 64 callers, 10,000 keys", allowManyKeys},
-		{"worker", "a worker of no-op jobs, far under an overall limit", workerUnderLimit},
-		{"circuit", "the same behind a closed circuit", workerBehindCircuit},
-		{"10x-keys", "100,000 keys against 10,000", tenTimesTheKeys},
-		{"10x-backlog", "a backlog of 20,000 against 2,000", tenTimesTheBacklog},
-		{"memory", "one key at 1,000,000 an hour", keyMemory},
+		{"allow-1", "`Allow`, 1 caller", []algorithm{sliding}, 0, allowAlone("redis_rate", 1.1)},
+		{"allow-1", "`Allow`, 1 caller", []algorithm{gcra}, 0, allowAlone("redis_rate", 0.9)},
+		{"allow-1", "`Allow`, 1 caller", []algorithm{fixed}, 0, allowAlone("ulule/limiter", 1)},
+		{"allow-64", "`Allow`, 64 callers, one key", both, 0, allowOneKey},
+		{"allow-keys", "`Allow`, 64 callers, 10,000 keys", both, 0, allowManyKeys},
+		{"worker", "a worker of no-op jobs, far under an overall limit", both, 0, workerUnderLimit},
+		{"circuit", "the same behind a closed circuit", both, 0, workerBehindCircuit(jobsPerRound, 2.5)},
+		{"distant", "the same with Redis 1 ms away, in rounds of 1,000", []algorithm{sliding}, time.Millisecond, workerBehindCircuit(1000, 6)},
+		{"10x-keys", "100,000 keys against 10,000", both, 0, tenTimesTheKeys},
+		{"10x-backlog", "a backlog of 20,000 against 2,000", both, 0, tenTimesTheBacklog},
+		{"memory", "one key at 1,000,000 an hour", both, 0, keyMemory},
 	} {
-		for _, a := range algorithms() {
-			t := trial{a, r.title + " (" + a.name + ")"}
-			rows = append(rows, row{name: r.name + "/" + a.name, title: t.title, measure: func(ctx context.Context, b *bench) ([]figure, error) {
-				return r.measure(ctx, b, t)
-			}})
+		for _, a := range r.algorithms {
+			rows = append(rows, row{
+				name: r.name + "/" + a.name, title: r.title + " (" + a.name + ")", place: place{away: r.away},
+				measure: func(ctx context.Context, b *bench) ([]figure, error) { return r.measure(ctx, b, a) },
+			})
 		}
 	}
 	return rows
-}
-
-// trial is a speed row for one algorithm.
-type trial struct {
-	algorithm
-	title string
 }
 
 // rates opens a row's figures with our rate and, if there is one, the first peer's.

@@ -13,21 +13,25 @@ const (
 	manyKeys    = 10_000
 )
 
-func allowAlone(ctx context.Context, b *bench, t trial) ([]figure, error) {
-	scores, err := b.allowContest(ctx, t, 1, 1)
-	if err != nil {
-		return nil, err
+// allowAlone holds one caller's rate against a multiple of a peer's.
+func allowAlone(peer string, bound float64) trial {
+	return func(ctx context.Context, b *bench, a algorithm) ([]figure, error) {
+		scores, err := b.allowContest(ctx, a, 1, 1)
+		if err != nil {
+			return nil, err
+		}
+		scores = slices.DeleteFunc(scores, func(s score) bool { return s.name != ourName && s.name != peer })
+		// The bound leaves room for the statistics, which go out every few seconds.
+		figures := append(rates("decisions/s", scores), reading{"round trips for each", scores[0].trips, decimal}.atMost(1.01))
+		if b.peers {
+			figures = append(figures, scores[0].versus(scores[1]).atLeast(bound))
+		}
+		return figures, nil
 	}
-	// The bound leaves room for the statistics, which go out every few seconds.
-	figures := append(rates("decisions/s", scores), reading{"round trips for each", scores[0].trips, decimal}.atMost(1.01))
-	if b.peers {
-		figures = append(figures, scores[0].versus(scores[1]).atLeast(0.9))
-	}
-	return figures, nil
 }
 
-func allowOneKey(ctx context.Context, b *bench, t trial) ([]figure, error) {
-	scores, err := b.allowContest(ctx, t, manyCallers, 1)
+func allowOneKey(ctx context.Context, b *bench, a algorithm) ([]figure, error) {
+	scores, err := b.allowContest(ctx, a, manyCallers, 1)
 	if err != nil {
 		return nil, err
 	}
@@ -41,25 +45,25 @@ func allowOneKey(ctx context.Context, b *bench, t trial) ([]figure, error) {
 	return figures, nil
 }
 
-func allowManyKeys(ctx context.Context, b *bench, t trial) ([]figure, error) {
-	scores, err := b.allowContest(ctx, t, manyCallers, b.scaled(manyKeys))
+func allowManyKeys(ctx context.Context, b *bench, a algorithm) ([]figure, error) {
+	scores, err := b.allowContest(ctx, a, manyCallers, b.scaled(manyKeys))
 	if err != nil {
 		return nil, err
 	}
 	figures := rates("decisions/s", scores)
 	if b.peers {
-		figures = append(figures, scores[0].versus(scores[1]).atLeast(1.5))
+		figures = append(figures, scores[0].versus(scores[1]).atLeast(3))
 	}
 	return figures, nil
 }
 
 // tenTimesTheKeys uses a limit that refills so slowly that every key stays in
 // Redis throughout. Under the roomy one, a GCRA key expires at once.
-func tenTimesTheKeys(ctx context.Context, b *bench, t trial) ([]figure, error) {
+func tenTimesTheKeys(ctx context.Context, b *bench, a algorithm) ([]figure, error) {
 	var contestants []contestant
 	for db, n := range []int{b.scaled(manyKeys), 10 * b.scaled(manyKeys)} {
 		c, keys := b.client(db), keyNames(n)
-		decide, err := b.ours(t.algorithm).open(c, quota{100_000, 365 * 24 * time.Hour})
+		decide, err := b.ours(a).open(c, quota{100_000, 365 * 24 * time.Hour})
 		if err != nil {
 			return nil, err
 		}
@@ -68,7 +72,7 @@ func tenTimesTheKeys(ctx context.Context, b *bench, t trial) ([]figure, error) {
 		}
 		contestants = append(contestants, b.callers(whole(float64(n))+" keys", c, decide, manyCallers, keys))
 	}
-	scores, err := b.contest(ctx, t.title, contestants)
+	scores, err := b.contest(ctx, contestants)
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +81,7 @@ func tenTimesTheKeys(ctx context.Context, b *bench, t trial) ([]figure, error) {
 
 // ours counts for each key, as the peers do.
 func (b *bench) ours(a algorithm) library {
-	return library{"jobthrottle", func(c *client, q quota) (decider, error) {
+	return library{ourName, func(c *client, q quota) (decider, error) {
 		th, err := b.throttler(c, limiters{api: {a.limit(q).PerKey()}})
 		if err != nil {
 			return nil, err
@@ -99,8 +103,8 @@ func (decide decider) once(ctx context.Context, n int, key func(i int) string) e
 }
 
 // allowContest returns our score, and then the peers'.
-func (b *bench) allowContest(ctx context.Context, t trial, callers, keys int) ([]score, error) {
-	libraries := []library{b.ours(t.algorithm)}
+func (b *bench) allowContest(ctx context.Context, a algorithm, callers, keys int) ([]score, error) {
+	libraries := []library{b.ours(a)}
 	if b.peers {
 		libraries = append(libraries, peerLibraries()...)
 	}
@@ -113,7 +117,7 @@ func (b *bench) allowContest(ctx context.Context, t trial, callers, keys int) ([
 		}
 		contestants = append(contestants, b.callers(l.name, c, decide, callers, keyNames(keys)))
 	}
-	return b.contest(ctx, t.title, contestants)
+	return b.contest(ctx, contestants)
 }
 
 func keyNames(n int) []string {

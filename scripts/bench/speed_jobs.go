@@ -15,12 +15,12 @@ import (
 
 const (
 	jobsPerRound = 4000
-	workerSlots  = 20
+	workerSlots  = 32
 	longestRound = 2 * time.Minute
 )
 
-func workerUnderLimit(ctx context.Context, b *bench, t trial) ([]figure, error) {
-	scores, err := b.workerContest(ctx, t, false)
+func workerUnderLimit(ctx context.Context, b *bench, a algorithm) ([]figure, error) {
+	scores, err := b.workerContest(ctx, a, jobsPerRound, false)
 	if err != nil {
 		return nil, err
 	}
@@ -31,22 +31,25 @@ func workerUnderLimit(ctx context.Context, b *bench, t trial) ([]figure, error) 
 	return figures, nil
 }
 
-func workerBehindCircuit(ctx context.Context, b *bench, t trial) ([]figure, error) {
-	scores, err := b.workerContest(ctx, t, true)
-	if err != nil {
-		return nil, err
+// workerBehindCircuit holds a worker's rate against a multiple of bare asynq's.
+func workerBehindCircuit(jobs int, bound float64) trial {
+	return func(ctx context.Context, b *bench, a algorithm) ([]figure, error) {
+		scores, err := b.workerContest(ctx, a, jobs, true)
+		if err != nil {
+			return nil, err
+		}
+		figures := rates("jobs/s", scores)
+		if b.peers {
+			figures = append(figures, scores[0].versus(scores[1]).atLeast(bound))
+		}
+		return figures, nil
 	}
-	figures := rates("jobs/s", scores)
-	if b.peers {
-		figures = append(figures, scores[0].versus(scores[1]).atLeast(0.8))
-	}
-	return figures, nil
 }
 
 // workerContest returns our score, bare asynq's and, without a circuit, the recipe's.
-func (b *bench) workerContest(ctx context.Context, t trial, circuit bool) ([]score, error) {
+func (b *bench) workerContest(ctx context.Context, a algorithm, jobs int, circuit bool) ([]score, error) {
 	c := b.client(0)
-	th, err := b.throttler(c, limiters{api: {t.limit(roomy())}})
+	th, err := b.throttler(c, limiters{api: {a.limit(roomy())}})
 	if err != nil {
 		return nil, err
 	}
@@ -56,33 +59,35 @@ func (b *bench) workerContest(ctx context.Context, t trial, circuit bool) ([]sco
 	}
 	ours.gates = append(ours.gates, ratelimited.New(th, api))
 
-	jobs := b.scaled(jobsPerRound)
-	contestants := []contestant{ours.contestant("jobthrottle", jobs)}
+	jobs = b.scaled(jobs)
+	contestants := []contestant{ours.contestant(ourName, jobs)}
 	if b.peers {
 		c := b.client(1)
-		bare := shift{client: c, server: func(cfg asynq.Config) *asynq.Server { return asynq.NewServerFromRedisClient(c.Client, cfg) }}
+		bare := shift{client: c, server: func(cfg asynq.Config) *asynq.Server {
+			return asynq.NewServerFromRedisClient(c.UniversalClient, eager(cfg))
+		}}
 		contestants = append(contestants, bare.contestant("bare asynq", jobs))
 	}
 	if b.peers && !circuit {
 		c := b.client(2)
 		recipe := shift{
-			client: c, server: func(cfg asynq.Config) *asynq.Server { return recipeServer(c, cfg) },
-			gates: []asynq.MiddlewareFunc{recipeLimit(c, api, roomy().redisRate())},
+			client: c, server: func(cfg asynq.Config) *asynq.Server { return recipeServer(c, eager(cfg)) },
+			gates: []asynq.MiddlewareFunc{recipeLimit(c, api, roomy().redisRate(), false)},
 		}
 		contestants = append(contestants, recipe.contestant("redis_rate", jobs))
 	}
-	return b.contest(ctx, t.title, contestants)
+	return b.contest(ctx, contestants)
 }
 
 // tenTimesTheBacklog keeps each backlog at its size. In a round, the limit is
 // reset so that a batch of jobs leaves the front of the line, while as many join
 // its end. Each of those dequeues is a decision.
-func tenTimesTheBacklog(ctx context.Context, b *bench, t trial) ([]figure, error) {
+func tenTimesTheBacklog(ctx context.Context, b *bench, a algorithm) ([]figure, error) {
 	batch := b.scaled(1000)
 	var contestants []contestant
 	for db, backlog := range []int{2 * batch, 20 * batch} {
 		c := b.client(db)
-		th, err := b.throttler(c, limiters{api: {t.limit(quota{batch, 365 * 24 * time.Hour})}})
+		th, err := b.throttler(c, limiters{api: {a.limit(quota{batch, 365 * 24 * time.Hour})}})
 		if err != nil {
 			return nil, err
 		}
@@ -104,7 +109,7 @@ func tenTimesTheBacklog(ctx context.Context, b *bench, t trial) ([]figure, error
 			},
 		})
 	}
-	scores, err := b.contest(ctx, t.title, contestants)
+	scores, err := b.contest(ctx, contestants)
 	if err != nil {
 		return nil, err
 	}
@@ -134,6 +139,7 @@ func (s shift) work(ctx context.Context, toRun, toRelease int) (round, error) {
 	var ran, released int
 	r, done := round{latencies: make([]time.Duration, 0, toRun+toRelease)}, make(chan struct{})
 	handler := jobthrottle.Wrap(asynq.HandlerFunc(func(context.Context, *asynq.Task) error { return nil }), s.gates...)
+	before := liveMemory()
 	srv, start := s.server(serverConfig(workerSlots)), time.Now()
 	err := srv.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
 		entered := time.Now()
@@ -164,11 +170,13 @@ func (s shift) work(ctx context.Context, toRun, toRelease int) (round, error) {
 	case <-ctx.Done():
 	case <-time.After(longestRound):
 	}
+	held := liveMemory() - before
 	srv.Shutdown()
 	mu.Lock()
 	defer mu.Unlock()
 	if r.took == 0 {
 		return round{}, fmt.Errorf("stopped with %d of %d jobs run and %d of %d released", ran, toRun, released, toRelease)
 	}
+	r.memory = held
 	return r, nil
 }

@@ -15,9 +15,9 @@ const million = 1_000_000
 // keyMemory counts every key in Redis, the limiter's statistics and published
 // definition too. It spends the quota in two ways: at once, and evenly, with the
 // hour shrunk to a few seconds so that windows can pass.
-func keyMemory(ctx context.Context, b *bench, t trial) ([]figure, error) {
+func keyMemory(ctx context.Context, b *bench, a algorithm) ([]figure, error) {
 	const key, bound = "lone-key", 16 << 10
-	decide, err := b.ours(t.algorithm).open(b.client(0), quota{b.scaled(million), time.Hour})
+	decide, err := b.ours(a).open(b.client(0), quota{b.scaled(million), time.Hour})
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +30,7 @@ func keyMemory(ctx context.Context, b *bench, t trial) ([]figure, error) {
 	}
 
 	const window, steps = 2 * time.Second, 500
-	th, err := b.throttler(b.client(0), limiters{api: {t.limit(quota{million, window}).PerKey()}})
+	th, err := b.throttler(b.client(0), limiters{api: {a.limit(quota{million, window}).PerKey()}})
 	if err != nil {
 		return nil, err
 	}

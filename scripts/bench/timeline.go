@@ -1,6 +1,12 @@
 package main
 
-import "time"
+import (
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/hibiken/asynq"
+)
 
 // timeline holds the times at which handlers started, in order.
 type timeline []time.Time
@@ -46,6 +52,16 @@ func (t timeline) stall(rate int, free time.Time) reading {
 	return reading{"longest that a permit lay idle", longest.Seconds(), seconds}
 }
 
+// longestGap is the longest span without a start, from one time to another.
+func (t timeline) longestGap(from, to time.Time) (longest time.Duration) {
+	for _, at := range t {
+		if at.After(from) && at.Before(to) {
+			longest, from = max(longest, at.Sub(from)), at
+		}
+	}
+	return max(longest, to.Sub(from))
+}
+
 // between counts the starts after one time and before another.
 func (t timeline) between(from, to time.Time) (n int) {
 	for _, at := range t {
@@ -54,4 +70,31 @@ func (t timeline) between(from, to time.Time) (n int) {
 		}
 	}
 	return n
+}
+
+// order holds the numbers of tasks, in the order in which they started.
+type order struct {
+	mu      sync.Mutex
+	numbers []int
+}
+
+func (o *order) note(task *asynq.Task) {
+	n, _ := strconv.Atoi(string(task.Payload())) // addNumbered wrote it
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.numbers = append(o.numbers, n)
+}
+
+// displaced counts the starts that were more than some places before and after their turn.
+func (o *order) displaced(places int) (early, late int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for place, n := range o.numbers {
+		if n-place > places {
+			early++
+		} else if place-n > places {
+			late++
+		}
+	}
+	return early, late
 }
