@@ -55,13 +55,22 @@ type suite struct {
 
 // row is one scenario, on a Redis of its own.
 type row struct {
-	name  string // what -run matches
-	title string
-	long  bool // runs only with -long
-	calm  bool // it mostly waits, so other calm rows may run meanwhile
+	name    string // what -run matches
+	title   string
+	long    bool // runs only with -long
+	company company
 	place
 	measure func(context.Context, *bench) ([]figure, error)
 }
+
+// company is the rows that may run at the same time as a row.
+type company int
+
+const (
+	solitary company = iota
+	paced            // rows that a limit keeps slow
+	resting          // rows that count what happens at rest, after a busy start
+)
 
 func main() {
 	playVictim()
@@ -160,15 +169,15 @@ func runSuite(ctx context.Context, s *settings, su suite, rows []row, out, progr
 	}
 	var printing sync.Mutex
 	results := make([]result, len(rows))
-	for _, calm := range []bool{true, false} {
+	for _, group := range []company{paced, resting, solitary} {
 		var picked []int
 		for i, r := range rows {
-			if r.calm == calm {
+			if r.company == group {
 				picked = append(picked, i)
 			}
 		}
 		atOnce := 1
-		if calm {
+		if group != solitary {
 			atOnce = min(s.parallel, len(picked))
 		}
 		_ = each(atOnce, len(picked), func(n int) error { // each result has its own error
