@@ -16,7 +16,7 @@ const (
 +zadd +zincrby +zrem +zcard +zcount +zscore +zrank +zrange +zrangebyscore +zrangebylex
 +zremrangebyscore +zremrangebyrank +ping`
 	workerRule = `~jobthrottle:* ~asynq:* &asynq:cancel +lpush +rpush +rpop +lrem +llen +lpos
-+rpoplpush +incr +setex +expireat +subscribe`
++rpoplpush +incr +setex +expireat +subscribe +blmove`
 	adminRule = `~jobthrottle:* ~asynq:* +sismember +zmscore +zrevrangebyscore`
 
 	aclPassword = "not-a-secret"

@@ -3,6 +3,7 @@ package asynqcompat_test
 import (
 	"context"
 	"net"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -79,10 +80,26 @@ func benchmarkWorker(b *testing.B, kind string, delay time.Duration) {
 	if kind == "asynq" {
 		srv = asynq.NewServerFromRedisClient(rdb, cfg)
 	}
+	require.NoError(b, rdb.ConfigResetStat(b.Context()).Err())
+	before := redisCPU(b, rdb)
 	b.ResetTimer()
 	require.NoError(b, srv.Start(mux))
 	<-all
 	b.StopTimer()
 	srv.Shutdown()
 	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "jobs/s")
+	b.ReportMetric((redisCPU(b, rdb)-before)*1e6/float64(b.N), "redis-µs/job")
+	if testing.Verbose() && b.N > 1 {
+		b.Log(rdb.Info(b.Context(), "commandstats").Val())
+	}
+}
+
+func redisCPU(b *testing.B, rdb *redis.Client) (seconds float64) {
+	info := rdb.InfoMap(b.Context(), "cpu")
+	for _, name := range []string{"used_cpu_sys", "used_cpu_user"} {
+		used, err := strconv.ParseFloat(info.Item("CPU", name), 64)
+		require.NoError(b, err)
+		seconds += used
+	}
+	return seconds
 }

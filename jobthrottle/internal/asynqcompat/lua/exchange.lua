@@ -22,7 +22,7 @@ local found, stock = { tasks = {}, woken = -1, woken_next = ARGV[5] == '1' }, 0
 local missed = write_changes(q, 9)
 if ARGV[8] ~= '' then find_lost(q, found, token, ARGV[8], lease_end_s) end
 if want > 0 and #found.tasks == 0 and not has_read_enough() then
-  if redis.call('EXISTS', q.paused) == 1 then
+  if call('EXISTS', q.paused) == 1 then
     stock = 2
   else
     take_in_turns(q, found, token, lease_end_s, want)

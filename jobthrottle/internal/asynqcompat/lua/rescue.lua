@@ -8,12 +8,12 @@
 local rescued = {}
 for i = 4, #ARGV do
   local id, task = ARGV[i], ARGV[1] .. ARGV[i]
-  local lease_end_s = redis.call('ZSCORE', KEYS[3], id)
+  local lease_end_s = call('ZSCORE', KEYS[3], id)
   if lease_end_s and tonumber(lease_end_s) <= tonumber(ARGV[3])
-    and string.sub(redis.call('HGET', task, TAKEN) or '', 1, 1) == UNSTARTED
-    and redis.call('LREM', KEYS[2], -1, id) == 1 then
-    redis.call('ZREM', KEYS[3], id)
-    redis.call('HSET', task, TAKEN, WAS_RESCUED)
+    and sub(call('HGET', task, TAKEN) or '', 1, 1) == UNSTARTED
+    and call('LREM', KEYS[2], -1, id) == 1 then
+    call('ZREM', KEYS[3], id)
+    call('HSET', task, TAKEN, WAS_RESCUED)
     make_pending(task, ARGV[2])
     rescued[#rescued + 1] = id
   end

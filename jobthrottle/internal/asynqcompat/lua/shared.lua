@@ -1,5 +1,8 @@
 -- Shared by the scripts that move asynq's tasks.
 
+-- Locals are found sooner than globals, and these are used for every task.
+local call, sub = redis.call, string.sub
+
 -- Set on a task that was woken while a worker was still putting it back.
 local WOKEN = 'jobthrottle_woken'
 
@@ -14,11 +17,11 @@ local WAS_RESCUED = '~'
 
 -- The ticket that ends a task's message, if it has a seat in some line.
 local function seated_ticket(msg)
-  return msg and string.match(string.sub(msg, -4096), '\njt1 ([^\n,]*,[^\n]*)$')
+  return msg and string.match(sub(msg, -4096), '\njt1 ([^\n,]*,[^\n]*)$')
 end
 
 -- The ticket, and enough before it to hold the field that has its notes.
-local function message_end(msg, ticket) return string.sub(msg, -#ticket - 128) end
+local function message_end(msg, ticket) return sub(msg, -#ticket - 128) end
 
 -- A megabyte takes Lua about 2 ms to read, during which Redis serves nobody else.
 local bytes_left = 256 * 1024
@@ -31,7 +34,7 @@ end
 local function has_read_enough() return bytes_left <= 0 end
 
 local function make_pending(task_key, now_ns)
-  redis.call('HSET', task_key, 'state', 'pending', 'pending_since', now_ns)
+  call('HSET', task_key, 'state', 'pending', 'pending_since', now_ns)
 end
 
 -- Woken tasks stand together at the front of the pending list, which is its right
@@ -40,11 +43,11 @@ end
 local MOST_WOKEN, MARKER_TTL_S = 1024, 60
 
 local function count_woken(pending, marker)
-  local latest = redis.call('GET', marker)
+  local latest = call('GET', marker)
   if not latest then return 0 end
-  local index = redis.call('LPOS', pending, latest, 'RANK', -1, 'MAXLEN', MOST_WOKEN)
-  if index then return redis.call('LLEN', pending) - index end
-  redis.call('DEL', marker)
+  local index = call('LPOS', pending, latest, 'RANK', -1, 'MAXLEN', MOST_WOKEN)
+  if index then return call('LLEN', pending) - index end
+  call('DEL', marker)
   return 0
 end
 
@@ -52,7 +55,7 @@ end
 local function push_first(pending, ids)
   local reversed = {}
   for i = #ids, 1, -1 do reversed[#reversed + 1] = ids[i] end
-  if #ids > 0 then redis.call('RPUSH', pending, unpack(reversed)) end
+  if #ids > 0 then call('RPUSH', pending, unpack(reversed)) end
 end
 
 -- Puts tasks behind those that were woken before them, or at the back once there
@@ -61,11 +64,11 @@ local function push_woken(pending, marker, ids)
   local earlier = count_woken(pending, marker)
   local room = math.min(#ids, MOST_WOKEN - earlier)
   if room > 0 then
-    local front = earlier > 0 and redis.call('RPOP', pending, earlier) or {}
+    local front = earlier > 0 and call('RPOP', pending, earlier) or {}
     for i = 1, room do front[earlier + i] = ids[i] end
     push_first(pending, front)
-    redis.call('SET', marker, ids[room], 'EX', MARKER_TTL_S)
+    call('SET', marker, ids[room], 'EX', MARKER_TTL_S)
   end
-  if room < #ids then redis.call('LPUSH', pending, unpack(ids, room + 1)) end
+  if room < #ids then call('LPUSH', pending, unpack(ids, room + 1)) end
   return earlier + room
 end

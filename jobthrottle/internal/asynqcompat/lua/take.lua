@@ -12,17 +12,17 @@ end
 -- time that it was first sent with and the present one, which they now get.
 local function find_lost(q, found, token, first_lease_end_s, lease_end_s)
   local leased = {}
-  for _, id in ipairs(redis.call('ZRANGEBYSCORE', q.lease, first_lease_end_s, lease_end_s)) do
-    local mark = redis.call('HGET', q.tasks .. id, TAKEN) or ''
-    if string.sub(mark, 3) == token then
-      leased[#leased + 1] = { id = id, history = string.sub(mark, 2, 2), place = redis.call('LPOS', q.active, id) or 0 }
+  for _, id in ipairs(call('ZRANGEBYSCORE', q.lease, first_lease_end_s, lease_end_s)) do
+    local mark = call('HGET', q.tasks .. id, TAKEN) or ''
+    if sub(mark, 3) == token then
+      leased[#leased + 1] = { id = id, history = sub(mark, 2, 2), place = call('LPOS', q.active, id) or 0 }
     end
   end
   table.sort(leased, function(a, b) return a.place > b.place end)
   for _, task in ipairs(leased) do
-    local msg = redis.call('HGET', q.tasks .. task.id, 'msg')
+    local msg = call('HGET', q.tasks .. task.id, 'msg')
     if msg then
-      redis.call('ZADD', q.lease, lease_end_s, task.id)
+      call('ZADD', q.lease, lease_end_s, task.id)
       add_task(found, task.id, task.history, msg)
     end
   end
@@ -31,12 +31,12 @@ end
 -- Makes a task active, but for the two lists that take_in_turns writes once for all.
 local function activate(q, found, id, token)
   local task = q.tasks .. id
-  local fields = redis.call('HMGET', task, 'msg', TAKEN)
+  local fields = call('HMGET', task, 'msg', TAKEN)
   local history = fields[2] == WAS_RESCUED and RESCUED or fields[2] and AGAIN or FIRST
   -- A task that kills its worker at once must not be rescued for ever.
   local phase = history == RESCUED and STARTED or UNSTARTED
-  redis.call('HSET', task, 'state', 'active', TAKEN, phase .. history .. token)
-  redis.call('HDEL', task, 'pending_since', WOKEN)
+  call('HSET', task, 'state', 'active', TAKEN, phase .. history .. token)
+  call('HDEL', task, 'pending_since', WOKEN)
   if fields[1] then add_task(found, id, history, fields[1]) end
 end
 
@@ -44,7 +44,7 @@ end
 -- says whose turn it is. What was popped and not taken goes back as it stood.
 local function take_in_turns(q, found, token, lease_end_s, want)
   local woken = count_woken(q.pending, q.marker)
-  local popped = redis.call('RPOP', q.pending, woken + want) or {}
+  local popped = call('RPOP', q.pending, woken + want) or {}
   local next_woken, next_new, taken, leases = 1, woken + 1, {}, {}
   while #taken < want and #taken < #popped and not has_read_enough() do
     local id
@@ -58,8 +58,8 @@ local function take_in_turns(q, found, token, lease_end_s, want)
     taken[n], leases[2 * n - 1], leases[2 * n] = id, lease_end_s, id
   end
   if #taken > 0 then
-    redis.call('LPUSH', q.active, unpack(taken))
-    redis.call('ZADD', q.lease, unpack(leases))
+    call('LPUSH', q.active, unpack(taken))
+    call('ZADD', q.lease, unpack(leases))
   end
 
   local rest = {}
@@ -68,9 +68,9 @@ local function take_in_turns(q, found, token, lease_end_s, want)
   push_first(q.pending, rest)
   found.woken, found.drained = woken - next_woken + 1, #rest == 0 and #popped < woken + want
   if found.woken > 0 then
-    redis.call('EXPIRE', q.marker, MARKER_TTL_S)
+    call('EXPIRE', q.marker, MARKER_TTL_S)
   elseif woken > 0 then
-    redis.call('DEL', q.marker)
+    call('DEL', q.marker)
   end
 end
 

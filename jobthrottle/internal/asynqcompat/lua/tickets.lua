@@ -13,12 +13,12 @@ local function first_field(msg)
     local byte = string.byte(msg, at)
     length, unit = length + byte % 128 * unit, unit * 128
   until byte < 128
-  return string.sub(msg, 1, at + length)
+  return sub(msg, 1, at + length)
 end
 
 local reply = {}
 for i, task in ipairs(KEYS) do
-  local msg = counted(redis.call('HGET', task, 'msg'))
+  local msg = counted(call('HGET', task, 'msg'))
   local ticket = seated_ticket(msg)
   reply[2 * i - 1] = ticket and first_field(msg) or ''
   reply[2 * i] = ticket and message_end(msg, ticket) or ''

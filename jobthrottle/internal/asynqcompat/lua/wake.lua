@@ -12,18 +12,18 @@
 --        parked, the end of its message stands in place of the state.
 local mode = ARGV[1]
 local to_front = mode == 'front' or mode == 'alone'
-local reply, woken = { redis.call('EXISTS', KEYS[4]) }, {}
+local reply, woken = { call('EXISTS', KEYS[4]) }, {}
 for i = 3, #ARGV do
   local task, id, found = KEYS[i + 2], ARGV[i], 0
-  local state = redis.call('HGET', task, 'state')
-  local msg = state == 'retry' and counted(redis.call('HGET', task, 'msg'))
+  local state = call('HGET', task, 'state')
+  local msg = state == 'retry' and counted(call('HGET', task, 'msg'))
   local ticket = seated_ticket(msg)
   if ticket and mode == 'alone' and string.find(ticket, ',[^ ]* ') then
     found = message_end(msg, ticket)
   elseif ticket then
     found = 1
     -- A task that is not in the retry set is on its way, whatever its state says.
-    if mode ~= 'look' and redis.call('ZREM', KEYS[1], id) == 1 then
+    if mode ~= 'look' and call('ZREM', KEYS[1], id) == 1 then
       make_pending(task, ARGV[2])
       woken[#woken + 1] = id
     end
@@ -31,7 +31,7 @@ for i = 3, #ARGV do
     found = 2
   elseif state == 'active' then
     found = 3
-    if to_front then redis.call('HSET', task, WOKEN, 1) end
+    if to_front then call('HSET', task, WOKEN, 1) end
   end
   reply[i - 1] = found
   if has_read_enough() then break end
@@ -39,6 +39,6 @@ end
 if #woken > 0 and to_front then
   reply[1] = reply[1] + 2 * push_woken(KEYS[2], KEYS[3], woken)
 elseif #woken > 0 then
-  redis.call('LPUSH', KEYS[2], unpack(woken))
+  call('LPUSH', KEYS[2], unpack(woken))
 end
 return reply

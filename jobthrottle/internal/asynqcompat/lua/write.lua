@@ -5,17 +5,17 @@
 
 -- A task that asynq's own script took has no mark. Its proof is "#" and the SHA-1 of its message.
 local function is_proven(task, proof)
-  if string.sub(proof, 1, 1) == '#' then
-    return redis.sha1hex(counted(redis.call('HGET', task, 'msg')) or '') == string.sub(proof, 2)
+  if sub(proof, 1, 1) == '#' then
+    return redis.sha1hex(counted(call('HGET', task, 'msg')) or '') == sub(proof, 2)
   end
-  return string.sub(redis.call('HGET', task, TAKEN) or '', 2) == proof
+  return sub(call('HGET', task, TAKEN) or '', 2) == proof
 end
 
 -- What the changes of one call leave to be done once for all.
-local unleased, rewoken, processed = {}, {}, 0
+local unleased, deleted, parked, rewoken, processed = {}, {}, {}, {}, 0
 
 local function leave_active(q, id)
-  if redis.call('LREM', q.active, 1, id) == 0 then return false end
+  if call('LREM', q.active, 1, id) == 0 then return false end
   unleased[#unleased + 1] = id
   return true
 end
@@ -23,7 +23,7 @@ end
 -- Follows every task that has ended well, whether it is kept or deleted.
 local function succeeded(id, unique_key)
   processed = processed + 1
-  if unique_key ~= '' and redis.call('GET', unique_key) == id then redis.call('DEL', unique_key) end
+  if unique_key ~= '' and call('GET', unique_key) == id then call('DEL', unique_key) end
 end
 
 -- Each kind has the number of its arguments, whether it ends the delivery, and a
@@ -31,60 +31,61 @@ end
 local changes = {}
 
 changes.mark = { arguments = 1, write = function(_, task, _, proof, phase)
-  redis.call('HSET', task, TAKEN, phase .. proof)
+  call('HSET', task, TAKEN, phase .. proof)
 end }
 
 changes.done = { arguments = 1, ends = true, write = function(_, task, id, _, unique_key)
-  redis.call('DEL', task)
+  deleted[#deleted + 1] = task
   succeeded(id, unique_key)
 end }
 
 changes.complete = { arguments = 3, ends = true, write = function(q, task, id, _, unique_key, msg, expires_at_s)
-  redis.call('ZADD', q.completed, expires_at_s, id)
-  redis.call('HSET', task, 'msg', counted(msg), 'state', 'completed')
-  redis.call('HDEL', task, TAKEN, WOKEN)
+  call('ZADD', q.completed, expires_at_s, id)
+  call('HSET', task, 'msg', counted(msg), 'state', 'completed')
+  call('HDEL', task, TAKEN, WOKEN)
   succeeded(id, unique_key)
 end }
 
 -- To the retry set, counting nothing; or straight to pending, if its wake came first.
 changes.park = { arguments = 2, ends = true, write = function(q, task, id, _, msg, retry_at_s)
   -- asynq would forward a task that has a group to a set that nobody reads.
-  redis.call('HDEL', task, 'group', TAKEN)
-  redis.call('HSET', task, 'msg', counted(msg), 'state', 'retry')
-  if redis.call('HDEL', task, WOKEN) == 1 and seated_ticket(msg) then
+  call('HDEL', task, 'group', TAKEN)
+  call('HSET', task, 'msg', counted(msg), 'state', 'retry')
+  if call('HDEL', task, WOKEN) == 1 and seated_ticket(msg) then
     make_pending(task, q.now_ns)
     rewoken[#rewoken + 1] = id
   else
-    redis.call('ZADD', q.retry, retry_at_s, id)
+    local n = #parked
+    parked[n + 1], parked[n + 2] = retry_at_s, id
   end
 end }
 
 -- To the front of the pending list, as if it had never been taken.
 changes.back = { arguments = 0, ends = true, write = function(q, task, id, proof)
-  local history = string.sub(proof, 1, 1)
+  local history = sub(proof, 1, 1)
   if history == FIRST then
-    redis.call('HDEL', task, TAKEN)
+    call('HDEL', task, TAKEN)
   elseif history == AGAIN or history == RESCUED then
-    redis.call('HSET', task, TAKEN, history == RESCUED and WAS_RESCUED or STARTED)
+    call('HSET', task, TAKEN, history == RESCUED and WAS_RESCUED or STARTED)
   end
   make_pending(task, q.now_ns)
-  redis.call('RPUSH', q.pending, id)
+  call('RPUSH', q.pending, id)
 end }
 
 -- Does what asynq does once for each task, with the commands that asynq's ACL allows.
 local function count_processed(q, n)
-  local today = redis.call('INCR', q.processed_today)
-  if today == 1 then redis.call('EXPIREAT', q.processed_today, q.stats_expire_at_s) end
-  if n > 1 then redis.call('SET', q.processed_today, string.format('%.0f', today + n - 1), 'KEEPTTL') end
+  local today = call('INCR', q.processed_today)
+  if today == 1 then call('EXPIREAT', q.processed_today, q.stats_expire_at_s) end
+  if n > 1 then call('SET', q.processed_today, string.format('%.0f', today + n - 1), 'KEEPTTL') end
 
-  local total = tonumber(redis.call('GET', q.processed) or 0)
+  local total = tonumber(call('GET', q.processed) or 0)
   if total < 2 ^ 52 then
-    redis.call('SET', q.processed, string.format('%.0f', total + n), 'KEEPTTL')
+    call('SET', q.processed, string.format('%.0f', total + n), 'KEEPTTL')
     return
   end
   for _ = 1, n do -- too large for Lua to add to, and asynq starts again at the largest integer
-    if tonumber(redis.call('GET', q.processed)) >= 2 ^ 63 then redis.call('SET', q.processed, 0) end
-    redis.call('INCR', q.processed)
+    if tonumber(call('GET', q.processed)) >= 2 ^ 63 then call('SET', q.processed, 0) end
+    call('INCR', q.processed)
   end
 end
 
@@ -102,7 +103,9 @@ local function write_changes(q, at)
     end
     at, position = at + 3 + change.arguments, position + 1
   end
-  if #unleased > 0 then redis.call('ZREM', q.lease, unpack(unleased)) end
+  if #unleased > 0 then call('ZREM', q.lease, unpack(unleased)) end
+  if #deleted > 0 then call('DEL', unpack(deleted)) end
+  if #parked > 0 then call('ZADD', q.retry, unpack(parked)) end
   if #rewoken > 0 then push_woken(q.pending, q.marker, rewoken) end
   if processed > 0 then count_processed(q, processed) end
   return missed
