@@ -13,9 +13,9 @@ const longestStall = 10 * time.Second
 
 // aftermath is what Redis says once the jobs have been run.
 type aftermath struct {
-	orphans  map[string][]cause
-	archived map[string]string // the tasks' last errors
-	failed   int               // asynq's count
+	unexplained []string          // orphans
+	archived    map[string]string // the tasks' last errors
+	failed      int               // asynq's count
 }
 
 // result is one row of the report.
@@ -25,10 +25,11 @@ type result struct {
 	peakStarts                          int // in one window, by the handlers' times alone
 	stall, took                         time.Duration
 
-	orphans   map[cause]int
-	lost      int // orphans that asynq archived unfinished, on their last attempts
-	repeated  int // completions after a job's first
-	forgotten int // starts above a limit whose spending Redis had lost
+	orphans   map[cause]int // deliveries that were interrupted after their admission
+	spared    int           // and before it
+	lost      int           // jobs that asynq archived, since their last attempts died in the handler
+	repeated  int           // completions after a job's first
+	forgotten int           // starts above a limit whose spending Redis had lost
 
 	violations []string
 }
@@ -57,43 +58,54 @@ func (r *result) auditJobs(l *ledger, after aftermath) {
 		}
 	}
 	r.orphans = map[cause]int{}
+	for _, id := range after.unexplained {
+		r.violate("%s was left active by no known cause; its last delivery: %+v", id, l.lastDelivery(id))
+	}
 	for i := range r.jobs {
 		id := jobID(i)
-		n, causes := completions[id], after.orphans[id]
-		r.dequeues += len(l.deliveries[id])
-		for _, c := range causes {
-			if r.orphans[c]++; c == unexplained {
-				r.violate("%s was left active by no known cause; its last delivery: %+v", id, l.lastDelivery(id))
-			}
-		}
+		n, charges := completions[id], l.charges(id)
+		r.countDeliveries(l, id)
 		lastError, archived := after.archived[id]
 		switch {
-		case archived && (len(causes) == 0 || lastError != leaseExpired):
+		case archived && lastError != leaseExpired:
 			r.violate("%s was archived: %s", id, lastError)
+		case archived && charges == 0:
+			r.violate("%s was archived, though no interrupted delivery had been admitted: %s", id, l.history(id))
 		case n == 0 && archived:
 			r.lost++
 		case n == 0:
 			r.violate("%s never completed; its last delivery: %+v", id, l.lastDelivery(id))
-		case n > 1+len(causes)+l.lostToLag(id):
-			r.violate("%s completed %d times", id, n)
+		case n > 1+charges:
+			r.violate("%s completed %d times: %s", id, n, l.history(id))
 		}
 		r.completed, r.repeated = r.completed+min(n, 1), r.repeated+max(n-1, 0)
 	}
 }
 
-// auditRetries checks that only asynq's recovery of orphans counted as failing.
-func (r *result) auditRetries(l *ledger, after aftermath) {
-	for _, a := range l.attempts {
-		if n := len(after.orphans[a.job]); a.retried > n {
-			r.violate("%s spent %d retries, and was orphaned %d times", a.job, a.retried, n)
+func (r *result) countDeliveries(l *ledger, job string) {
+	for _, d := range l.deliveries[job] {
+		r.dequeues++
+		if c := l.causeOf(d); c != "" && d.admitted {
+			r.orphans[c]++
+		} else if c != "" {
+			r.spared++
 		}
 	}
-	orphans := 0
-	for _, causes := range after.orphans {
-		orphans += len(causes)
+}
+
+// auditRetries checks that only asynq's recovery of admitted jobs counted as failing.
+func (r *result) auditRetries(l *ledger, after aftermath) {
+	for _, a := range l.attempts {
+		if n := l.charges(a.job); a.retried > n {
+			r.violate("%s spent %d retries, and was interrupted %d times after its admission: %s", a.job, a.retried, n, l.history(a.job))
+		}
 	}
-	if after.failed > orphans {
-		r.violate("asynq counted %d failures, and there were %d orphans", after.failed, orphans)
+	charges := 0
+	for job := range l.deliveries {
+		charges += l.charges(job)
+	}
+	if after.failed > charges {
+		r.violate("asynq counted %d failures, and %d admitted jobs were interrupted", after.failed, charges)
 	}
 }
 
@@ -101,11 +113,21 @@ func (r *result) auditRetries(l *ledger, after aftermath) {
 // count from the start until a window after the asking. That needs no tolerance.
 func permitHeld(a *attempt) interval { return interval{a.ran.From, a.asked.add(window)} }
 
-func slotHeld(a *attempt) interval { return a.ran }
+// slotHeld ends where a worker froze for long enough to lose a lease, which it
+// renews after a third. Nothing can stop its handlers from going on when it wakes.
+func (l *ledger) slotHeld(a *attempt) interval {
+	held := a.ran
+	for _, freeze := range l.freezes[a.worker] {
+		if freeze.To.sub(freeze.From) > lease/2 && freeze.meets(interval{a.asked, a.ran.To}) {
+			held.To = min(held.To, freeze.From)
+		}
+	}
+	return held
+}
 
 func (r *result) auditLimits(l *ledger) {
 	r.peaks.Rate = r.auditLimit(l, "the overall rate", r.limits.Rate, l.attempts, permitHeld)
-	r.peaks.Slots = r.auditLimit(l, "the overall concurrency", r.limits.Slots, l.attempts, slotHeld)
+	r.peaks.Slots = r.auditLimit(l, "the overall concurrency", r.limits.Slots, l.attempts, l.slotHeld)
 	byTenant := map[string][]*attempt{}
 	for _, a := range l.attempts {
 		byTenant[a.tenant] = append(byTenant[a.tenant], a)
@@ -113,7 +135,7 @@ func (r *result) auditLimits(l *ledger) {
 	for _, tenant := range slices.Sorted(maps.Keys(byTenant)) {
 		own := byTenant[tenant]
 		r.peaks.TenantRate = max(r.peaks.TenantRate, r.auditLimit(l, "the rate of "+tenant, r.limits.TenantRate, own, permitHeld))
-		r.peaks.TenantSlots = max(r.peaks.TenantSlots, r.auditLimit(l, "the concurrency of "+tenant, r.limits.TenantSlots, own, slotHeld))
+		r.peaks.TenantSlots = max(r.peaks.TenantSlots, r.auditLimit(l, "the concurrency of "+tenant, r.limits.TenantSlots, own, l.slotHeld))
 	}
 	r.peakStarts = overlap(l.attempts, r.limits.Rate, func(a *attempt) interval { return interval{a.ran.From, a.ran.From.add(window)} }).peak
 }
@@ -177,7 +199,9 @@ func overlap(attempts []*attempt, count int, held func(*attempt) interval) (u us
 func longestGap(l *ledger, run interval) (longest time.Duration, ends instant) {
 	busy := append(slices.Clone(l.outages), interval{run.To, run.To})
 	for _, a := range l.attempts {
-		busy = append(busy, a.ran)
+		if held := l.slotHeld(a); held.From <= held.To {
+			busy = append(busy, held)
+		}
 	}
 	slices.SortFunc(busy, func(a, b interval) int { return cmp.Compare(a.From, b.From) })
 	idleFrom := run.From

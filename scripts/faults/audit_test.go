@@ -16,7 +16,7 @@ type story struct {
 }
 
 func newStory() *story {
-	return &story{ledger: newLedger(), after: aftermath{orphans: map[string][]cause{}, archived: map[string]string{}}}
+	return &story{ledger: newLedger(), after: aftermath{archived: map[string]string{}}}
 }
 
 const epochSeconds = 1000
@@ -48,7 +48,9 @@ func (s *story) quick(tenant string, times ...int) {
 
 // orphan finds the job active, under a lease from the story's first second.
 func (s *story) orphan(id string) {
-	s.after.orphans[id] = append(s.after.orphans[id], s.explain(id, epochSeconds+30))
+	if !s.explains(id, epochSeconds+30) {
+		s.after.unexplained = append(s.after.unexplained, id)
+	}
 }
 
 func (s *story) judge() result {
@@ -67,11 +69,21 @@ func TestAuditFindsEachViolation(t *testing.T) {
 		"no job started for 10.5s":        func(s *story) { s.quick("a", 0, 10_501) },
 		"asynq counted 1 failures":        func(s *story) { s.after.failed = 1 },
 		"was archived: Rate limited":      func(s *story) { s.after.archived[s.newJob()] = "Rate limited" },
-		"was archived: asynq":             func(s *story) { s.after.archived[s.newJob()] = leaseExpired },
+		"no interrupted delivery":         func(s *story) { s.after.archived[s.newJob()] = leaseExpired },
 		"completed 2 times":               func(s *story) { s.quick("a", 0); s.complete(jobID(0), "a", 5, 5, 6) },
 		"spent 1 retries":                 func(s *story) { s.quick("a", 0); s.attempts[0].retried = 1 },
 		"left active by no known cause":   func(s *story) { s.quick("a", 0); s.orphan(jobID(0)) },
 		"a leak":                          func(s *story) { s.record(1, entry{Kind: complained, Text: "a leak"}) },
+		"had been admitted": func(s *story) { // a crash excuses nothing that was only taken
+			id := s.newJob()
+			s.record(1, entry{Kind: dequeued, Job: id, At: ms(0)})
+			s.gone(1, interval{ms(1), ms(2)}, true)
+			s.orphan(id)
+			s.after.archived[id] = leaseExpired
+		},
+		"the concurrency of b reached 2": func(s *story) { // a short freeze loses no lease
+			s.freeze(1000)
+		},
 		"the rate of b reached 4 of 3": func(s *story) { // a loss excuses nothing that was spent after it
 			s.keyLosses = []interval{{ms(0), ms(1)}}
 			s.quick("b", 10, 20, 30, 40)
@@ -122,29 +134,54 @@ func TestAnOutageIsNoStall(t *testing.T) {
 	require.Equal(t, 3*time.Second, s.judge().stall)
 }
 
+// freeze stops a worker in a job, and has another start one of the same tenant meanwhile.
+func (s *story) freeze(length int) {
+	first, second := s.newJob(), s.newJob()
+	s.begin(first, "b", 0, 0)
+	s.record(1, entry{Kind: frozen, At: ms(1)})
+	s.record(2, entry{Kind: started, Job: second, Tenant: "b", Asked: ms(length - 2), At: ms(length - 2)})
+	s.record(2, entry{Kind: ended, Job: second, At: ms(length - 1)})
+	s.thaw(1, ms(length))
+	s.record(1, entry{Kind: ended, Job: first, At: ms(length + 1)})
+}
+
+func TestALongFreezeLosesItsSlots(t *testing.T) {
+	s := newStory()
+	s.freeze(4000)
+	require.Empty(t, s.judge().violations)
+}
+
 func TestOrphansAreExplainedByEvidence(t *testing.T) {
 	s := newStory()
-	var ids [7]string
-	for i := range ids {
-		ids[i] = s.newJob()
-	}
-	s.record(2, entry{Kind: dequeued, Job: ids[0], At: ms(0)})
-	s.record(2, entry{Kind: handedBack, Job: ids[0], At: ms(1), Failed: true})
+	unacked, lagging, running, taken, unheard := s.newJob(), s.newJob(), s.newJob(), s.newJob(), s.newJob()
+	s.begin(unacked, "a", 0, 0)
+	s.record(1, entry{Kind: ended, Job: unacked, At: ms(1)})
+	s.record(1, entry{Kind: handedBack, Job: unacked, At: ms(1), Failed: true})
 	s.lag = interval{ms(100), ms(200)}
-	s.complete(ids[1], "a", 150, 150, 151)
-	s.begin(ids[2], "a", 300, 300)
+	s.complete(lagging, "a", 150, 150, 151)
+	s.begin(running, "a", 300, 300)
+	s.record(1, entry{Kind: dequeued, Job: taken, At: ms(300)})
 	s.gone(1, interval{ms(400), ms(401)}, true)
-	s.record(2, entry{Kind: polled, Asked: ms(0), Failed: true})
-	s.gone(2, interval{ms(400), ms(401)}, false)
-	s.record(3, entry{Kind: polled, Asked: ms(0), Failed: true})
-	s.record(3, entry{Kind: polled, Asked: ms(300)}) // it asked again, so it left no orphan
-	s.gone(3, interval{ms(400), ms(401)}, false)
-	for _, id := range ids[:6] {
+	for _, id := range []string{unacked, lagging, running, taken, unheard} {
 		s.orphan(id)
-		s.after.archived[id] = leaseExpired
 	}
-	s.complete(ids[6], "a", 500, 500, 501)
+	s.after.archived[running], s.after.failed = leaseExpired, 3
+	s.complete(taken, "b", 5000, 5000, 5001)
+	s.complete(unheard, "c", 5000, 5000, 5001)
 	r := s.judge()
-	require.Equal(t, map[cause]int{failedAck: 1, lagged: 1, crash: 2, lostDequeue: 1, unexplained: 1}, r.orphans)
-	require.Equal(t, []int{2, 5, 1}, []int{r.completed, r.lost, len(r.violations)})
+	require.Empty(t, r.violations)
+	require.Equal(t, map[cause]int{failedAck: 1, lagged: 1, crash: 1}, r.orphans)
+	require.Equal(t, []int{4, 1, 1}, []int{r.completed, r.lost, r.spared})
+}
+
+func TestAnAdmissionWithoutAStartIsCountedApart(t *testing.T) {
+	s := newStory()
+	id := s.newJob()
+	s.record(1, entry{Kind: dequeued, Job: id, At: ms(0)})
+	s.record(1, entry{Kind: admitted, At: ms(0)})
+	s.gone(1, interval{ms(1), ms(2)}, true)
+	s.after.archived[id] = leaseExpired
+	r := s.judge()
+	require.Empty(t, r.violations)
+	require.Equal(t, 1, r.lost)
 }

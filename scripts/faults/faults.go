@@ -26,7 +26,9 @@ type fault struct {
 
 var faults = []fault{
 	{"none", single(), time.Second, func(context.Context, *trial) (int, error) { return 0, nil }},
-	{"kill", single(), 700 * time.Millisecond, replaceWorkers(syscall.SIGKILL)},
+	{"kill", single(), 700 * time.Millisecond, replaceWorkers(killSoon)},
+	{"freeze", single(), 300 * time.Millisecond, freezeWorker(100*time.Millisecond, lease+time.Second)},
+	{"coma", single(), time.Second, freezeWorker(asynqLease+10*time.Second, asynqLease+12*time.Second)},
 	{"restart", single(), 700 * time.Millisecond, replaceWorkers(syscall.SIGTERM)},
 	{"flush", single(), 50 * time.Millisecond, flushScripts},
 	{"cut", proxied, 200 * time.Millisecond, cutConnections},
@@ -49,6 +51,12 @@ func replaceWorkers(sig syscall.Signal) func(context.Context, *trial) (int, erro
 			defer t.ledger.outage(now())
 		}
 		return n, errors.Join(t.fleet.end(n, sig), t.fleet.fill())
+	}
+}
+
+func freezeWorker(least, most time.Duration) func(context.Context, *trial) (int, error) {
+	return func(ctx context.Context, t *trial) (int, error) {
+		return 1, t.fleet.freeze(ctx, t.between(least, most))
 	}
 }
 

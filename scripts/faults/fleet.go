@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -104,13 +105,30 @@ func (f *fleet) end(n int, sig syscall.Signal) (err error) {
 		case <-time.After(workerPatience):
 			err = errors.Join(err, fmt.Errorf("worker %d has not stopped after %v", p.id, workerPatience), p.Kill())
 		}
-		if exit := p.Wait(); exit != nil && sig != syscall.SIGKILL {
+		if exit := p.Wait(); exit != nil && sig == syscall.SIGTERM {
 			err = errors.Join(err, fmt.Errorf("worker %d: %w", p.id, exit))
 		}
 		<-p.read
-		f.ledger.gone(p.id, interval{from, now()}, sig == syscall.SIGKILL)
+		f.ledger.gone(p.id, interval{from, now()}, sig != syscall.SIGTERM)
 	}
 	return err
+}
+
+// freeze has the oldest worker stop itself for a span.
+func (f *fleet) freeze(ctx context.Context, span time.Duration) error {
+	p := f.live[0]
+	f.live = append(f.live[1:], p)
+	if err := errors.Join(p.Signal(freezeSoon), await(ctx, workerPatience, "a worker has not frozen", func() ([]string, error) {
+		if f.ledger.frozenSince(p.id) == 0 {
+			return []string{fmt.Sprint(p.id)}, nil
+		}
+		return nil, nil
+	})); err != nil {
+		return err
+	}
+	err := sleep(ctx, span)
+	f.ledger.thaw(p.id, now())
+	return errors.Join(err, p.Signal(syscall.SIGCONT))
 }
 
 func (f *fleet) endAll(sig syscall.Signal) error { return f.end(len(f.live), sig) }

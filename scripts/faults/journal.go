@@ -1,7 +1,9 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"io"
 	"sync"
 )
@@ -12,10 +14,12 @@ type kind string
 const (
 	ready      kind = "ready"       // the worker serves, and will stop gracefully
 	dequeued   kind = "dequeued"    // Job
+	admitted   kind = "admitted"    // the last gate has let some job through
 	started    kind = "started"     // Job, Tenant, Asked, Retried
 	ended      kind = "ended"       // Job, Failed
 	handedBack kind = "handed back" // Job, Failed: the call that acknowledges or releases it has returned
 	polled     kind = "polled"      // Asked, Failed: dequeues have begun to fail, or work again
+	frozen     kind = "frozen"      // the worker is about to stop itself
 	complained kind = "complained"  // Text: a violation that the worker saw itself
 )
 
@@ -37,11 +41,19 @@ type journal struct {
 	out io.Writer
 }
 
-func (j *journal) write(e entry) {
-	e.At = now()
+func (j *journal) write(entries ...entry) {
+	if len(entries) == 0 {
+		return
+	}
+	var lines bytes.Buffer
+	var err error
+	for _, e := range entries {
+		e.At = now()
+		err = errors.Join(err, json.NewEncoder(&lines).Encode(e))
+	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if err := json.NewEncoder(j.out).Encode(e); err != nil {
-		panic(err) // work that the ledger does not see would hide a violation
+	if _, writeErr := lines.WriteTo(j.out); err != nil || writeErr != nil {
+		panic(errors.Join(err, writeErr)) // work that the ledger does not see would hide a violation
 	}
 }

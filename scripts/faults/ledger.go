@@ -2,16 +2,18 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"sync"
+	"time"
 )
 
 // delivery is one worker's time with a task.
 type delivery struct {
-	worker  int
-	held    interval // To is 0 while it lasts
-	crashed bool     // its worker was killed
-	unacked bool     // asynq's call to acknowledge it failed
+	worker      int
+	held        interval // To is 0 while it lasts
+	admitted    bool     // its gates let it through
+	interrupted cause
 }
 
 // attempt is one run of the handler. Redis admitted it between asked and ran.From.
@@ -31,20 +33,24 @@ type ledger struct {
 	deliveries map[string][]*delivery
 	attempts   []*attempt
 	running    map[string][]*attempt
-	holding    int // deliveries that last
+	holding    map[*delivery]bool // those that last
+	unstarted  map[int][]instant  // each worker's admissions that no start has followed
 	lastStart  instant
 	complaints []string
 
-	cutOff     map[int]instant // since when each worker's dequeues have been failing
-	unanswered []interval      // in which they failed, until the worker ended
-	kills      []interval
-	outages    []interval // in which no job can be expected to start
-	keyLosses  []interval // in which the limiter's keys were deleted
-	lag        interval   // whose writes the promoted replica lacks
+	cutOff    map[int]instant    // since when each worker's dequeues have been failing
+	deaf      []interval         // in which a worker may have taken tasks and never heard of them
+	freezes   map[int][]interval // by worker; To is 0 while one lasts
+	outages   []interval         // in which no job can be expected to start
+	keyLosses []interval         // in which the limiter's keys were deleted
+	lag       interval           // whose writes the promoted replica lacks
 }
 
 func newLedger() *ledger {
-	return &ledger{deliveries: map[string][]*delivery{}, running: map[string][]*attempt{}, cutOff: map[int]instant{}}
+	return &ledger{
+		deliveries: map[string][]*delivery{}, running: map[string][]*attempt{}, holding: map[*delivery]bool{},
+		unstarted: map[int][]instant{}, cutOff: map[int]instant{}, freezes: map[int][]interval{},
+	}
 }
 
 func (l *ledger) locked(f func()) {
@@ -58,16 +64,24 @@ func (l *ledger) record(worker int, e entry) {
 	defer l.mu.Unlock()
 	switch e.Kind {
 	case dequeued:
-		l.holding++
-		l.deliveries[e.Job] = append(l.deliveries[e.Job], &delivery{worker: worker, held: interval{From: e.At}})
+		d := &delivery{worker: worker, held: interval{From: e.At}}
+		l.deliveries[e.Job], l.holding[d] = append(l.deliveries[e.Job], d), true
 	case handedBack:
-		// The oldest: a worker may get a task again before it hears that it was put back.
-		all := l.deliveries[e.Job]
-		if i := slices.IndexFunc(all, func(d *delivery) bool { return d.worker == worker && d.held.To == 0 }); i >= 0 {
-			l.holding--
-			all[i].held.To, all[i].unacked = e.At, e.Failed
+		if d := l.heldBy(worker, e.Job); d != nil {
+			delete(l.holding, d)
+			if d.held.To = e.At; e.Failed {
+				d.interrupted = failedAck
+			}
 		}
+	case admitted:
+		l.unstarted[worker] = append(l.unstarted[worker], e.At)
+	case frozen:
+		l.freezes[worker] = append(l.freezes[worker], interval{From: e.At})
 	case started:
+		if d := l.heldBy(worker, e.Job); d != nil {
+			d.admitted = true
+		}
+		l.unstarted[worker] = l.unstarted[worker][:max(len(l.unstarted[worker])-1, 0)]
 		a := &attempt{job: e.Job, tenant: e.Tenant, worker: worker, asked: e.Asked, ran: interval{From: e.At}, retried: e.Retried}
 		l.attempts, l.running[e.Job] = append(l.attempts, a), append(l.running[e.Job], a)
 		l.lastStart = max(l.lastStart, e.At)
@@ -75,7 +89,9 @@ func (l *ledger) record(worker int, e entry) {
 		all := l.running[e.Job]
 		if i := slices.IndexFunc(all, func(a *attempt) bool { return a.worker == worker }); i >= 0 {
 			all[i].ran.To, all[i].completed = e.At, !e.Failed
-			l.running[e.Job] = slices.Delete(all, i, i+1)
+			if l.running[e.Job] = slices.Delete(all, i, i+1); len(all) == 1 {
+				delete(l.running, e.Job)
+			}
 		}
 	case polled:
 		if l.cutOff[worker] = e.Asked; !e.Failed {
@@ -86,28 +102,71 @@ func (l *ledger) record(worker int, e entry) {
 	}
 }
 
+// heldBy returns the oldest delivery that lasts, or nil. A worker may get a task
+// again before it hears that it was put back.
+func (l *ledger) heldBy(worker int, job string) *delivery {
+	for _, d := range l.deliveries[job] {
+		if d.worker == worker && d.held.To == 0 {
+			return d
+		}
+	}
+	return nil
+}
+
+// interrupt marks what a worker held when it stopped dead, within the interval.
+func (l *ledger) interrupt(worker int, within interval, why cause) {
+	l.deaf = append(l.deaf, within)
+	// An admission does not say whose it is, so any of them may have been about to start.
+	starting := slices.ContainsFunc(l.unstarted[worker], interval{within.From.add(-time.Second), within.To}.contains)
+	for d := range l.holding {
+		if d.worker == worker {
+			d.interrupted, d.admitted = why, d.admitted || starting
+		}
+	}
+}
+
 // gone ends whatever a worker held. It died, or stopped, within the interval.
 func (l *ledger) gone(worker int, within interval, killed bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if since, ok := l.cutOff[worker]; ok {
-		l.unanswered = append(l.unanswered, interval{since, within.To})
+		l.deaf = append(l.deaf, interval{since, within.To})
 	}
 	if killed {
-		l.kills = append(l.kills, within)
+		l.interrupt(worker, within, crash)
 	}
-	for _, all := range l.deliveries {
-		for _, d := range all {
-			if d.worker == worker && d.held.To == 0 {
-				l.holding--
-				d.held.To, d.crashed = within.To, killed
+	for d := range l.holding {
+		if d.worker == worker {
+			d.held.To = within.To
+			delete(l.holding, d)
+		}
+	}
+	for _, all := range l.running {
+		for _, a := range all {
+			if a.worker == worker && a.ran.To == 0 {
+				a.ran.To = max(within.From, a.ran.From)
 			}
 		}
 	}
-	for _, a := range l.attempts {
-		if a.worker == worker && a.ran.To == 0 {
-			a.ran.To = max(within.From, a.ran.From)
-		}
+}
+
+// frozenSince returns when the worker froze, or 0 if it is awake.
+func (l *ledger) frozenSince(worker int) instant {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if all := l.freezes[worker]; len(all) > 0 && all[len(all)-1].To == 0 {
+		return all[len(all)-1].From
+	}
+	return 0
+}
+
+// thaw ends a worker's freeze.
+func (l *ledger) thaw(worker int, at instant) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	freeze := &l.freezes[worker][len(l.freezes[worker])-1]
+	if freeze.To = at; at.sub(freeze.From) > asynqLease/2 {
+		l.interrupt(worker, interval{freeze.From, freeze.From.add(time.Second)}, coma)
 	}
 }
 
@@ -122,4 +181,12 @@ func (l *ledger) lastDelivery(job string) delivery {
 		return delivery{}
 	}
 	return *slices.MaxFunc(l.deliveries[job], func(a, b *delivery) int { return cmp.Compare(a.held.From, b.held.From) })
+}
+
+// history describes a job's deliveries.
+func (l *ledger) history(job string) (text string) {
+	for _, d := range l.deliveries[job] {
+		text += fmt.Sprintf("%+v", *d)
+	}
+	return text
 }

@@ -22,13 +22,15 @@ import (
 
 const (
 	fullJobs  = 100_000
-	shortJobs = 5_200
+	shortJobs = 6_000
+	leastRate = 50
 	leastJobs = 400 // for each fault: fewer would end before it has been injected
 )
 
 type options struct {
 	seed     uint64
 	jobs     int // for each fault
+	rate     int
 	faults   []fault
 	memory   bool
 	program  string
@@ -64,6 +66,7 @@ func parseOptions(args []string) (options, error) {
 	flags := flag.NewFlagSet("faults", flag.ExitOnError)
 	flags.Uint64Var(&o.seed, "seed", 1, "decides the jobs and the faults' timing")
 	jobs := flags.Int("jobs", 0, fmt.Sprintf("jobs in all, shared among the faults (default %d, or %d with -short, if all are run)", fullJobs, shortJobs))
+	flags.IntVar(&o.rate, "rate", usualRate, "the most jobs a second; raise it to run many jobs")
 	names := flags.String("faults", strings.Join(known, ","), "what to run")
 	flags.StringVar(&o.program, "server", "redis-server", "the Redis program")
 	flags.BoolVar(&o.short, "short", false, "use fewer jobs and keys")
@@ -85,6 +88,9 @@ func parseOptions(args []string) (options, error) {
 		default:
 			o.faults = append(o.faults, faults[i])
 		}
+	}
+	if o.rate < leastRate {
+		return o, fmt.Errorf("-rate is %d, want %d or more", o.rate, leastRate)
 	}
 	if o.parallel < 0 {
 		return o, fmt.Errorf("-parallel is %d, want 1 or more", o.parallel)

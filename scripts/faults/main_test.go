@@ -21,6 +21,7 @@ func TestJobsAreSharedAmongTheFaults(t *testing.T) {
 func TestBadOptionsAreNamed(t *testing.T) {
 	for want, args := range map[string][]string{
 		`unknown fault "kil"`:        {"-faults", "kil"},
+		"-rate is 0":                 {"-rate", "0"},
 		"-jobs is -1":                {"-jobs", "-1"},
 		`unexpected argument "kill"`: {"kill"},
 	} {

@@ -8,54 +8,47 @@ import (
 // asynqLease is how long asynq's dequeue leases a task for.
 const asynqLease = 30 * time.Second
 
-// cause is why Redis had a task as active while no worker held it.
+// cause is why Redis had a task as active while no worker could finish it.
 type cause string
 
 const (
-	crash       cause = "crash"
-	lostDequeue cause = "a stop while cut off"
-	failedAck   cause = "failed acknowledgement"
-	lagged      cause = "replication lag"
-	unexplained cause = "no known cause"
+	crash     cause = "a crash"
+	coma      cause = "a freeze beyond asynq's lease"
+	failedAck cause = "a failed acknowledgement"
+	lagged    cause = "replication lag"
 )
 
-// explain finds the evidence for an orphan whose lease ends at leaseEnd, in Unix
-// seconds. The last dequeue of a worker that was killed, or was cut off when it
-// stopped, explains one orphan only.
-func (l *ledger) explain(job string, leaseEnd int64) cause {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	// A lease that was never renewed gives the second in which its dequeue was sent.
-	sent := instant(leaseEnd * 1e6).add(-asynqLease)
-	dequeue := interval{sent, sent.add(2 * time.Second)}
-	last := l.lastDelivery(job)
-	kill, cut := slices.IndexFunc(l.kills, dequeue.meets), slices.IndexFunc(l.unanswered, dequeue.meets)
-	switch {
-	case last.crashed:
-		return crash
-	case l.lostToLag(job) > 0:
+// causeOf returns what interrupted a delivery, or nothing.
+func (l *ledger) causeOf(d *delivery) cause {
+	if d.interrupted == "" && d.held.meets(l.lag) {
 		return lagged
-	case last.unacked:
-		return failedAck
-	case last.held.From >= dequeue.To: // that dequeue was not the last
-		return unexplained
-	case cut >= 0:
-		l.unanswered = slices.Delete(l.unanswered, cut, cut+1)
-		return lostDequeue
-	case kill >= 0:
-		l.kills = slices.Delete(l.kills, kill, kill+1)
-		return crash
-	default:
-		return unexplained
 	}
+	return d.interrupted
 }
 
-// lostToLag counts the job's deliveries that a promoted replica did not see whole.
-func (l *ledger) lostToLag(job string) (n int) {
+// charges counts the job's deliveries for which asynq may spend a retry: those that
+// were interrupted after it was admitted, or that a promoted replica did not see whole.
+func (l *ledger) charges(job string) (n int) {
 	for _, d := range l.deliveries[job] {
-		if d.held.meets(l.lag) {
+		if d.admitted && d.interrupted != "" || d.held.meets(l.lag) {
 			n++
 		}
 	}
 	return n
+}
+
+// explains reports whether there is evidence for an orphan whose lease ends at
+// leaseEnd, in Unix seconds.
+func (l *ledger) explains(job string, leaseEnd int64) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	last := l.lastDelivery(job)
+	if last.interrupted != "" || slices.ContainsFunc(l.deliveries[job], func(d *delivery) bool { return d.held.meets(l.lag) }) {
+		return true
+	}
+	// Its worker may never have heard of it. A lease that was never renewed gives
+	// the second in which it was asked for.
+	sent := instant(leaseEnd * 1e6).add(-asynqLease)
+	asked := interval{sent, sent.add(2 * time.Second)}
+	return last.held.From < asked.To && slices.ContainsFunc(l.deaf, asked.meets)
 }

@@ -22,7 +22,7 @@ type report struct {
 
 func newReport(out io.Writer, o options) *report {
 	if len(o.faults) > 0 {
-		l := limitsFor(o.jobs)
+		l := limitsFor(o.jobs, o.rate)
 		fmt.Fprintf(out, "%s, seed %d. Limits: %d/s and %d at once; for each of %d tenants, %d/s and %d at once.\n\n",
 			o.program, o.seed, l.Rate, l.Slots, tenants, l.TenantRate, l.TenantSlots)
 		fmt.Fprintf(out, rowFormat, "fault", "injected", "jobs", "done", "dequeues", "rate", "tenant", "slots", "tenant", "starts", "stall", "took", "result")
@@ -49,9 +49,10 @@ func (p *report) add(name string, r result) {
 		}
 	}
 	for _, c := range slices.Sorted(maps.Keys(r.orphans)) {
-		note(r.orphans[c], "orphaned by "+string(c))
+		note(r.orphans[c], "admitted and interrupted by "+string(c))
 	}
-	note(r.lost, "archived unfinished on a last attempt")
+	note(r.lost, "archived, having died in the handler on a last attempt")
+	note(r.spared, "interrupted before admission, at no cost")
 	note(r.repeated, "completed again")
 	note(r.forgotten, "excesses over forgotten spending")
 	if len(cases) > 0 {

@@ -36,7 +36,7 @@ type trial struct {
 
 func runTrial(ctx context.Context, o options, f fault) (r result, err error) {
 	began := time.Now()
-	r = result{jobs: o.jobs, limits: limitsFor(o.jobs)}
+	r = result{jobs: o.jobs, limits: limitsFor(o.jobs, o.rate)}
 	if err := ctx.Err(); err != nil {
 		return r, err
 	}
@@ -47,7 +47,7 @@ func runTrial(ctx context.Context, o options, f fault) (r result, err error) {
 	t := &trial{
 		options: o, deployment: d, rdb: d.direct.client(), ledger: newLedger(),
 		rng:   rand.New(rand.NewPCG(o.seed, uint64(crc32.ChecksumIEEE([]byte(f.name))))),
-		after: aftermath{orphans: map[string][]cause{}, archived: map[string]string{}},
+		after: aftermath{archived: map[string]string{}},
 	}
 	t.fleet = &fleet{ledger: t.ledger, settings: workerSettings{Redis: d.forWorkers, Limits: r.limits}}
 	if o.verbose {
@@ -67,8 +67,9 @@ func runTrial(ctx context.Context, o options, f fault) (r result, err error) {
 	if err := t.fleet.fill(); err != nil {
 		return r, err
 	}
+	pause := f.pause * time.Duration(max(r.limits.Rate/usualRate, 1)) // a fault for as many jobs
 	for until := now().add(span); now() < until; {
-		if err := sleep(ctx, t.between(f.pause/2, f.pause*3/2)); err != nil {
+		if err := sleep(ctx, t.between(pause/2, pause*3/2)); err != nil {
 			return r, err
 		}
 		n, err := f.inject(ctx, t)
@@ -136,7 +137,7 @@ func (t *trial) drain(ctx context.Context) (int64, error) {
 	for since := now(); ; {
 		waiting, active, err := t.count(ctx)
 		var holding int
-		t.ledger.locked(func() { holding, since = t.ledger.holding, max(since, t.ledger.lastStart) })
+		t.ledger.locked(func() { holding, since = len(t.ledger.holding), max(since, t.ledger.lastStart) })
 		if err == nil && waiting == 0 && holding == 0 {
 			return active, nil
 		}
@@ -170,8 +171,8 @@ func (t *trial) awaitEmptyLines(ctx context.Context) error {
 	return await(ctx, longestStall, "a line still has jobs that are gone", func() ([]string, error) { return t.keys(ctx, libraryKeys+":board") })
 }
 
-// recoverOrphans explains the active tasks, starts a worker, and waits for asynq
-// to recover those tasks. It does so as a server starts if their leases ended
+// recoverOrphans explains the active tasks, starts a worker, and waits until they
+// are rescued or recovered. That happens as a server starts if their leases ended
 // 30 s ago, so unless the run is patient they are aged. It takes one worker alone:
 // two that start together may both recover a task, the second while it runs again.
 func (t *trial) recoverOrphans(ctx context.Context) error {
@@ -182,7 +183,9 @@ func (t *trial) recoverOrphans(ctx context.Context) error {
 	last := 0.0
 	for _, z := range leases {
 		id := z.Member.(string)
-		t.after.orphans[id] = append(t.after.orphans[id], t.ledger.explain(id, int64(z.Score)))
+		if !t.ledger.explains(id, int64(z.Score)) {
+			t.after.unexplained = append(t.after.unexplained, id)
+		}
 		if t.patient {
 			last = z.Score
 		} else if err := t.rdb.ZAddXX(ctx, queueKey("lease"), redis.Z{Member: id}).Err(); err != nil {

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync/atomic"
 
@@ -13,42 +12,90 @@ import (
 func queueKey(name string) string { return "asynq:{" + queueName + "}:" + name }
 
 // witness watches a worker's calls to Redis, below both asynq and the library,
-// and changes none. It writes down the evidence by which orphans are explained.
+// and changes none. It writes down which tasks the worker holds.
 type witness struct {
 	*journal
-	failing atomic.Bool // the last dequeue got no answer
+	trap    *trap
+	failing atomic.Bool // the last call for tasks got no answer
 }
 
 func (w *witness) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		sent := now()
+		script, ok := cmd.(*redis.Cmd)
+		if !ok || !hasKey(script, "active") || !hasKey(script, "lease") {
+			return next(ctx, cmd)
+		}
+		changes, sent := changesOf(script.Args()), now()
+		w.trap.pass(len(changes))
 		err := next(ctx, cmd)
-		if script, ok := cmd.(*redis.Cmd); ok && (cmd.Name() == "evalsha" || cmd.Name() == "eval") {
-			w.heard(script, sent, err)
+		if !redis.HasErrorPrefix(err, "NOSCRIPT") {
+			w.trap.pass(w.heard(script, changes, sent, err))
 		}
 		return err
 	}
 }
 
-func (w *witness) heard(script *redis.Cmd, sent instant, err error) {
+func hasKey(script *redis.Cmd, name string) bool {
 	args := script.Args()
+	if script.Name() != "evalsha" && script.Name() != "eval" {
+		return false
+	}
 	n, _ := args[2].(int)
-	has := func(name string) bool { return slices.Contains(args[3:3+n], any(queueKey(name))) }
-	if !has("active") || !has("lease") || redis.HasErrorPrefix(err, "NOSCRIPT") {
-		return
+	return slices.Contains(args[3:3+n], any(queueKey(name)))
+}
+
+// change is what a script is asked to do to a job. In the feed's scripts, the
+// argument before a job's ID names it.
+type change struct{ kind, job string }
+
+func changesOf(args []any) (changes []change) {
+	for i, arg := range args {
+		if id, _ := arg.(string); isJobID(id) {
+			kind, _ := args[i-1].(string)
+			changes = append(changes, change{kind, id})
+		}
 	}
-	switch release := has("retry") && has("pending"); {
-	case has("paused"):
+	return changes
+}
+
+// jobsIn returns the IDs in a reply, which has one for each task that was taken.
+func jobsIn(reply any) (ids []string) {
+	switch reply := reply.(type) {
+	case string:
+		if isJobID(reply) {
+			return []string{reply}
+		}
+	case []any:
+		for _, part := range reply {
+			ids = append(ids, jobsIn(part)...)
+		}
+	}
+	return ids
+}
+
+// heard writes down a call's outcome, and returns how many tasks it took.
+func (w *witness) heard(script *redis.Cmd, changes []change, sent instant, err error) int {
+	var entries []entry
+	for _, c := range changes {
+		switch {
+		case c.kind == "mark": // the task stays with the worker
+		case c.kind == "park" && err != nil: // the library has to try again
+		default:
+			entries = append(entries, entry{Kind: handedBack, Job: c.job, Failed: err != nil})
+		}
+	}
+	var taken []string
+	if hasKey(script, "paused") {
 		if failing := err != nil && !errors.Is(err, redis.Nil); w.failing.Swap(failing) != failing {
-			w.write(entry{Kind: polled, Asked: sent, Failed: failing})
+			entries = append(entries, entry{Kind: polled, Asked: sent, Failed: failing})
 		}
-		if message, isTask := script.Val().(string); isTask {
-			w.write(entry{Kind: dequeued, Job: jobIDPattern.FindString(message)})
-		}
-	case release && err != nil: // the library has to try again
-	default:
-		w.write(entry{Kind: handedBack, Job: fmt.Sprint(args[3+n]), Failed: err != nil})
+		taken = jobsIn(script.Val())
 	}
+	for _, id := range taken {
+		entries = append(entries, entry{Kind: dequeued, Job: id})
+	}
+	w.write(entries...)
+	return len(taken)
 }
 
 func (*witness) DialHook(next redis.DialHook) redis.DialHook { return next }

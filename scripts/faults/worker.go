@@ -56,7 +56,9 @@ type worker struct {
 func (w worker) serve(ctx context.Context) error {
 	rdb := w.Redis.client()
 	defer rdb.Close()
-	rdb.AddHook(&witness{journal: w.journal})
+	trap := &trap{journal: w.journal}
+	defer trap.listen()()
+	rdb.AddHook(&witness{journal: w.journal, trap: trap})
 	th, err := jobthrottle.New(rdb, jobthrottle.WithLease(lease))
 	if err != nil {
 		return err
@@ -65,21 +67,24 @@ func (w worker) serve(ctx context.Context) error {
 	if err := w.Limits.define(th); err != nil {
 		return err
 	}
+	th.Observe(jobthrottle.Observer{Decision: func(e jobthrottle.Event) {
+		if e.Name == limiterName && e.Result == jobthrottle.Admitted {
+			w.write(entry{Kind: admitted})
+		}
+	}})
 	srv := th.NewServer(asynq.Config{
 		Concurrency:    workerSlots,
 		LogLevel:       asynq.WarnLevel,
 		RetryDelayFunc: func(int, error, *asynq.Task) time.Duration { return 0 },
 		ErrorHandler: asynq.ErrorHandlerFunc(func(ctx context.Context, _ *asynq.Task, err error) {
+			if errors.Is(err, asynq.ErrLeaseExpired) {
+				return // the audit judges what that has cost
+			}
 			id, _ := asynq.GetTaskID(ctx)
 			w.write(entry{Kind: complained, Text: fmt.Sprintf("%s reached the ErrorHandler: %v", id, err)})
 		}),
 	})
-	// The upstream's errors are free, so any retry that is spent needs explaining.
-	if err := srv.Start(jobthrottle.Wrap(asynq.HandlerFunc(w.handle),
-		throttlesexceptions.New(th, circuitFailures, circuitDecay, throttlesexceptions.FreeRetries(time.Hour)),
-		noteAsking,
-		ratelimited.New(th, limiterName, ratelimited.By(jobthrottle.PayloadField("tenant"))),
-	)); err != nil {
+	if err := srv.Start(w.handler(th)); err != nil {
 		return err
 	}
 	w.write(entry{Kind: ready})
@@ -88,27 +93,40 @@ func (w worker) serve(ctx context.Context) error {
 	return nil
 }
 
-type askedKey struct{}
-
-// noteAsking notes a time that is before the limiter's decision.
-func noteAsking(next asynq.Handler) asynq.Handler {
-	return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
-		return next.ProcessTask(context.WithValue(ctx, askedKey{}, now()), task)
-	})
+// call is what a job's middleware tells its handler.
+type call struct {
+	job
+	asked instant // before the limiter's decision
 }
 
-func (w worker) handle(ctx context.Context, task *asynq.Task) error {
-	var j job
-	if err := json.Unmarshal(task.Payload(), &j); err != nil {
-		return err
+type callKey struct{}
+
+// handler puts every job behind a circuit and a limiter.
+func (w worker) handler(th *jobthrottle.Throttler) asynq.HandlerFunc {
+	// The upstream's errors are free, so any retry that is spent needs explaining.
+	circuit := throttlesexceptions.New(th, circuitFailures, circuitDecay, throttlesexceptions.FreeRetries(time.Hour))
+	limited := ratelimited.New(th, limiterName, ratelimited.By(jobthrottle.PayloadField("tenant")))(asynq.HandlerFunc(w.handle))
+	together, parted := circuit(limited), circuit(asynq.HandlerFunc(limited.ProcessTask))
+	return func(ctx context.Context, task *asynq.Task) error {
+		c := call{asked: now()}
+		if err := json.Unmarshal(task.Payload(), &c.job); err != nil {
+			return err
+		}
+		if ctx = context.WithValue(ctx, callKey{}, c); c.Parted {
+			return parted.ProcessTask(ctx, task)
+		}
+		return together.ProcessTask(ctx, task)
 	}
+}
+
+func (w worker) handle(ctx context.Context, _ *asynq.Task) error {
+	c := ctx.Value(callKey{}).(call)
 	id, _ := asynq.GetTaskID(ctx)
 	retried, _ := asynq.GetRetryCount(ctx)
-	asked, _ := ctx.Value(askedKey{}).(instant)
-	w.write(entry{Kind: started, Job: id, Tenant: j.Tenant, Asked: asked, Retried: retried})
+	w.write(entry{Kind: started, Job: id, Tenant: c.Tenant, Asked: c.asked, Retried: retried})
 	err := errUpstream
 	if !w.Outage.contains(now()) {
-		err = sleep(ctx, j.Work)
+		err = sleep(ctx, c.Work)
 	}
 	w.write(entry{Kind: ended, Job: id, Failed: err != nil})
 	return err

@@ -5,10 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
-	"regexp"
+	"strings"
 	"time"
 
 	"github.com/hibiken/asynq"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle"
 )
@@ -18,6 +19,8 @@ const (
 	taskType    = "call"
 	limiterName = "upstream"
 	tenants     = 50
+
+	usualRate = 750 // two cores keep up with it under every fault
 
 	workers     = 3
 	workerSlots = 16
@@ -33,10 +36,11 @@ const (
 // limits are the counts of the one limiter that all jobs share.
 type limits struct{ Rate, TenantRate, Slots, TenantSlots int }
 
-// limitsFor spreads the jobs over 6 s, or more if two cores could not keep up.
-func limitsFor(jobs int) limits {
-	rate := min(jobs/6, 750)
-	return limits{Rate: rate, TenantRate: rate / 5, Slots: max(rate/25, 12), TenantSlots: 3}
+// limitsFor spreads the jobs over 6 s, or more if that would be above the top rate.
+// The slots stay below the workers', so that they bind.
+func limitsFor(jobs, topRate int) limits {
+	rate := min(jobs/6, topRate)
+	return limits{Rate: rate, TenantRate: rate / 5, Slots: min(max(rate/25, 12), 40), TenantSlots: 3}
 }
 
 func (l limits) define(th *jobthrottle.Throttler) error {
@@ -54,9 +58,13 @@ func (l limits) span(jobs int) time.Duration {
 type job struct {
 	Tenant string        `json:"tenant"`
 	Work   time.Duration `json:"work"`
+	// Parted has other middleware stand between its two gates.
+	Parted bool `json:"parted"`
 }
 
-var jobIDPattern = regexp.MustCompile(`job-\d{7}`)
+func isJobID(text string) bool {
+	return len(text) == len("job-0000000") && strings.HasPrefix(text, "job-")
+}
 
 func jobID(i int) string { return fmt.Sprintf("job-%07d", i) }
 
@@ -70,8 +78,10 @@ func tenantName(i int) string {
 // others' arrive as the run goes on.
 func enqueue(ctx context.Context, client *asynq.Client, rng *rand.Rand, jobs int, l limits) error {
 	burst, start := 2*l.TenantRate, time.Now()
-	for i := range jobs {
-		j := job{Tenant: tenantName(0), Work: time.Duration(rng.Int64N(int64(l.span(l.Slots) / 2)))}
+	calls, ctx := errgroup.WithContext(ctx)
+	calls.SetLimit(16)
+	for i := 0; i < jobs && ctx.Err() == nil; i++ {
+		j := job{Tenant: tenantName(0), Parted: i%2 == 1, Work: time.Duration(rng.Int64N(int64(l.span(l.Slots) / 2)))}
 		opts := []asynq.Option{asynq.TaskID(jobID(i)), asynq.Queue(queueName)}
 		if i >= burst {
 			j.Tenant = tenantName(rng.IntN(tenants))
@@ -85,13 +95,13 @@ func enqueue(ctx context.Context, client *asynq.Client, rng *rand.Rand, jobs int
 		if rng.IntN(4) == 0 {
 			opts = append(opts, asynq.MaxRetry(0))
 		}
-		payload, err := json.Marshal(j)
-		if err != nil {
+		calls.Go(func() error {
+			payload, err := json.Marshal(j)
+			if err == nil {
+				_, err = client.EnqueueContext(ctx, asynq.NewTask(taskType, payload), opts...)
+			}
 			return err
-		}
-		if _, err := client.EnqueueContext(ctx, asynq.NewTask(taskType, payload), opts...); err != nil {
-			return err
-		}
+		})
 	}
-	return nil
+	return calls.Wait()
 }
