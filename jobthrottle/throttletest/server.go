@@ -74,7 +74,7 @@ type clockHook struct {
 func newClockHook() clockHook {
 	h := clockHook{scripts: map[string]*redis.Script{}, sources: map[string]string{}}
 	for _, source := range store.Sources() {
-		h.sources[source] = strings.Replace(source, store.ClockLine, movableClock, 1)
+		h.sources[source] = strings.ReplaceAll(source, store.ClockLine, movableClock)
 		h.scripts[redis.NewScript(source).Hash()] = redis.NewScript(h.sources[source])
 	}
 	return h

@@ -54,55 +54,6 @@ func (g *Gate) exec(ctx context.Context, ops []Op, replies []Reply) error {
 	return g.batch(ctx, ops, replies)
 }
 
-// runEnd returns the end of the run of identical calls that starts at ops[i].
-func runEnd(ops []Op, i int) int {
-	first, end := &ops[i], i+1
-	for end < len(ops) && ops[end].Cost == first.Cost && ops[end].Plan.Text == first.Plan.Text &&
-		(!first.Plan.Keyed || ops[end].Key == first.Key) {
-		end++
-	}
-	return end
-}
-
-func (g *Gate) allow(ctx context.Context, ops []Op, replies []Reply) (done bool, err error) {
-	keys := append(make([]string, 0, 2+len(ops)), g.keys[keyControls], g.keys[keyBoard])
-	args := make([]any, 0, 3*len(ops))
-	for i := 0; i < len(ops); {
-		op, end := &ops[i], runEnd(ops, i)
-		keys = op.Plan.appendKeys(keys, g.prefix, orNone(op.Key))
-		args = append(args, op.Plan.Text, op.Cost, end-i)
-		i = end
-	}
-	values, err := g.store.run(ctx, g.store.scripts.allow, keys, args).Int64Slice()
-	if err != nil || len(values) == 0 {
-		return false, err
-	}
-	g.store.heardTime(values[0])
-	return true, decodeRuns(ops, replies, values[0], values[1:])
-}
-
-// decodeRuns reads the rows of allow.lua.
-func decodeRuns(ops []Op, replies []Reply, now int64, rows []int64) error {
-	i := 0
-	for ; len(rows) >= 5 && i < len(ops) && rows[0] <= int64(len(ops)-i); rows = rows[5:] {
-		op, index := &ops[i], int(rows[1])-1
-		limit := op.Plan.Limits[index]
-		r := Reply{Index: index, Count: limit.Count, Capacity: limit.Capacity(), Free: rows[2], Wait: micros(rows[3]), Reset: micros(rows[4]), Now: now}
-		for later := rows[0] - 1; later >= 0; later-- {
-			if replies[i] = r; r.Wait > 0 {
-				replies[i].Verdict = Exhausted
-			} else {
-				replies[i].Free += later * op.Cost // what was left before the later calls of the run
-			}
-			i++
-		}
-	}
-	if i < len(ops) || len(rows) > 0 {
-		return fmt.Errorf("%w: %d of %d calls were decided, and %d values left", ErrReply, i, len(ops), len(rows))
-	}
-	return nil
-}
-
 func (g *Gate) batch(ctx context.Context, ops []Op, replies []Reply) error {
 	var touched []string
 	list := make(object, 0, 192*len(ops))

@@ -90,6 +90,7 @@ type Plan struct {
 	Buckets string
 
 	timed   bool     // every limit is, so allow.lua can decide it
+	rates   string   // the limits as allow.lua reads them
 	buckets []string // each bucket's name, less the caller's key
 }
 
@@ -108,6 +109,7 @@ func NewPlan(limits ...Limit) *Plan {
 		case Overall:
 		}
 		parts[i] = fmt.Sprintf("%s,%s,%d,%d,%d", id, scope, l.Count, l.Window.Microseconds(), l.Extra)
+		p.rates += fmt.Sprintf(" %s %d %d %d", l.Algorithm, l.Count, l.Window.Microseconds(), l.Extra)
 		p.buckets = append(p.buckets, id+suffix)
 		p.Keyed = p.Keyed || l.Scope != Overall
 		p.Leased = p.Leased || l.Algorithm.Leased()

@@ -29,16 +29,38 @@ var loadScripts = sync.OnceValue(func() *scripts {
 		s.sources = append(s.sources, source)
 		return redis.NewScript(source)
 	}
-	s.allow = script(join("allow", "clock", "rate/*"))
-	s.batch = script(join("batch", "clock", "controls", "bucket", "rate", "replies", "decide", "give_back", "adjust", "expiry",
+	s.allow = script(join(afresh, "allow", "clock", "rate/*"))
+	s.batch = script(join(once, "batch", "clock", "controls", "bucket", "rate", "replies", "decide", "give_back", "adjust", "expiry",
 		"line/*", "algorithm/*", "rate/*", "op/*"))
-	s.grant = script(join("grant", "clock", "controls", "bucket", "rate", "line/*", "algorithm/*", "rate/*"))
-	s.now = script(join("now", "clock"))
+	s.grant = script(join(once, "grant", "clock", "controls", "bucket", "rate", "line/*", "algorithm/*", "rate/*"))
+	s.now = script(join(once, "now", "clock"))
 	return s
 })
 
 // Sources returns the text of every script.
 func Sources() []string { return loadScripts().sources }
+
+// The two forms of require. %s stands for the branches that build the modules.
+const (
+	// once gives every file the same module, so that modules can keep state.
+	once = `local loaded = {}
+local function require(name)
+local module = loaded[name]
+if module then return module
+%send
+loaded[name] = module
+return module
+end
+`
+	// afresh saves the table, for a script whose modules keep none.
+	afresh = `local function require(name)
+local module
+if not name then return nil
+%send
+return module
+end
+`
+)
 
 // join returns a script: the file main, after a require function that knows the
 // files which match the patterns, and the modules of shared.go.
@@ -46,23 +68,19 @@ func Sources() []string { return loadScripts().sources }
 // Redis keeps nothing between calls, so every call builds its closures and tables
 // anew. A module is therefore built when it is first required, and one that only
 // a rare branch needs is required in that branch. An unknown name gives nil.
-func join(main string, patterns ...string) string {
-	var b strings.Builder
-	b.WriteString("local loaded = {}\nlocal function require(name)\nlocal module = loaded[name]\nif module then return module\n")
-	add := func(name, text string) {
-		fmt.Fprintf(&b, "elseif name == '%s' then module = (function()\n%s\nend)()\n", name, text)
-	}
-	add("shared", sharedModule())
-	add("keys", keysModule())
+func join(require, main string, patterns ...string) string {
+	var modules strings.Builder
 	for _, pattern := range patterns {
 		paths, _ := fs.Glob(files, "lua/"+pattern+".lua")
 		for _, path := range paths {
 			name := strings.TrimSuffix(strings.TrimPrefix(path, "lua/"), ".lua")
-			add(name, source(name))
+			fmt.Fprintf(&modules, "elseif name == '%s' then module = (function()\n%s\nend)()\n", name, source(name))
 		}
 	}
-	b.WriteString("end\nloaded[name] = module\nreturn module\nend\n")
-	return b.String() + source(main)
+	text := source(main)
+	branches := fmt.Sprintf("elseif name == 'shared' then module = %s\nelseif name == 'keys' then module = %s\n%s",
+		sharedModule(text+modules.String()), keysModule(), &modules)
+	return fmt.Sprintf(require, branches) + text
 }
 
 func source(name string) string {

@@ -3,6 +3,7 @@ package store
 import (
 	"fmt"
 	"math"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -52,11 +53,17 @@ const (
 	fieldKeyPauses  = "keys"
 )
 
-// sharedModule returns the Lua module "shared", where spans are microseconds.
-func sharedModule() string {
+// sharedModule returns the Lua module "shared", where spans are microseconds. It
+// has only what a script's text names, since every call builds it.
+func sharedModule(script string) string {
 	var b strings.Builder
-	number := func(name string, n int64) { fmt.Fprintf(&b, "%s = %d, ", name, n) }
-	text := func(name, s string) { fmt.Fprintf(&b, "%s = %q, ", name, s) }
+	add := func(name, literal string) {
+		if strings.Contains(script, name) {
+			fmt.Fprintf(&b, "%s = %s, ", name, literal)
+		}
+	}
+	number := func(name string, n int64) { add(name, strconv.FormatInt(n, 10)) }
+	text := func(name, s string) { add(name, strconv.Quote(s)) }
 	number("FOREVER", foreverMicros)
 	number("NEVER", neverMicros)
 	number("GRANT_LIFE", GrantLife.Microseconds())
@@ -71,7 +78,7 @@ func sharedModule() string {
 	text("NONE", string(None))
 	text("WHOLE_PAUSE", fieldWholePause)
 	text("KEY_PAUSES", fieldKeyPauses)
-	return "return { " + b.String() + "}"
+	return "{ " + b.String() + "}"
 }
 
 // A gate's fixed keys, in the order that KEYS opens with.
@@ -107,5 +114,5 @@ func keysModule() string {
 	for i, name := range names {
 		fmt.Fprintf(&b, "%s = KEYS[%d], ", strings.ToUpper(name), i+1)
 	}
-	return fmt.Sprintf("return { %sPREFIX = string.sub(KEYS[1], 1, %d) }", b.String(), -len(names[0])-1)
+	return fmt.Sprintf("{ %sPREFIX = string.sub(KEYS[1], 1, %d) }", b.String(), -len(names[0])-1)
 }

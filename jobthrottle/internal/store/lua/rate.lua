@@ -1,7 +1,7 @@
 -- Makes an algorithm (see bucket.lua) of a rate, which is one pure function of
 -- its bucket's stored value, in a file of rate/:
 --
---   free, wait, reset, value = step(value, now, count, window, extra, n, start, margin)
+--   free, wait, reset, value, same_end = step(value, now, count, window, extra, n, start, margin)
 --
 -- `wait` is the span until n more permits have been admitted. n may exceed the
 -- capacity, which estimates a place in line. With a `start`, the n permits are
@@ -9,6 +9,7 @@
 -- reaches the upstream within `margin`. `free` is what is left, negative when
 -- overdrawn, and `reset` the span until the bucket is full. The new value comes
 -- only with a `start`, and is false when there is nothing to keep.
+-- `same_end` says that the key's TTL is still right.
 --
 -- A step requires nothing and captures no local, so that allow.lua can run it
 -- with next to no allocation. `own` has what else the algorithm offers:

@@ -4,10 +4,13 @@
 --
 -- Value: "used ends_at".
 return function(value, now, count, window, aligned, n, start)
-  local used, ends_at = string.match(value or '0 0', '^(%d+) (%d+)')
-  used, ends_at = used + 0, ends_at + 0
+  local used, ends_at, ends_text = 0, 0, nil
+  if value then
+    used, ends_text = string.match(value, '^(%d+) (%d+)')
+    used, ends_at = used + 0, ends_text + 0
+  end
   if ends_at <= now then
-    used, ends_at = 0, now + window - aligned * (now % window)
+    used, ends_at, ends_text = 0, now + window - aligned * (now % window), nil
   end
 
   local wait = 0
@@ -18,7 +21,7 @@ return function(value, now, count, window, aligned, n, start)
 
   if start then
     used = used + n
-    value = used > 0 and string.format('%d %d', used, ends_at)
+    value = used > 0 and string.format('%d %s', used, ends_text or string.format('%d', ends_at))
   end
-  return count - used, wait, used > 0 and ends_at - now or 0, value
+  return count - used, wait, used > 0 and ends_at - now or 0, value, ends_text ~= nil
 end

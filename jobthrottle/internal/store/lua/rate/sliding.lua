@@ -45,5 +45,5 @@ return function(value, now, count, window, _, n, start, margin)
     end
     value = used > 0 and string.format('%d %d %d ', used, at, part) .. older
   end
-  return count - used, wait, used > 0 and at + window - now or 0, value
+  return count - used, wait, used > 0 and at + window - now or 0, value, not start
 end
