@@ -12,6 +12,7 @@ import (
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/human"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
 )
 
 //go:embed templates assets
@@ -135,6 +136,9 @@ type problem struct {
 func newProblem(err error) problem {
 	p := problem{Title: "The page failed", Detail: strings.TrimPrefix(err.Error(), "jobthrottle: "), status: http.StatusInternalServerError}
 	switch {
+	case store.Rejected(err) != "":
+		p.Title, p.status = string(store.Rejected(err)), http.StatusServiceUnavailable
+		p.Advice = "Redis is up, and waiting will not cure this."
 	case errors.Is(err, jobthrottle.ErrUnavailable), errors.Is(err, context.DeadlineExceeded):
 		p.Title, p.status = "Redis is not answering", http.StatusServiceUnavailable
 		p.Advice = "Workers that cannot reach it release their throttled jobs, which spend no retry."

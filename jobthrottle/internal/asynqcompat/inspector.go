@@ -5,11 +5,15 @@ import (
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/redisctx"
 )
 
 // TaskInfo is asynq's Inspector.GetTaskInfo, under a context.
 func (q *Queues) TaskInfo(ctx context.Context, queue, id string) (*asynq.TaskInfo, error) {
-	return asynq.NewInspectorFromRedisClient(boundClient{q.rdb, ctx}).GetTaskInfo(queue, id)
+	return redisctx.Call(ctx, func() (*asynq.TaskInfo, error) {
+		return asynq.NewInspectorFromRedisClient(boundClient{q.rdb, ctx}).GetTaskInfo(queue, id)
+	})
 }
 
 // boundClient gives its context to the calls that GetTaskInfo makes with none.

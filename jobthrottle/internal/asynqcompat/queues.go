@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/redisctx"
 )
 
 var (
@@ -108,7 +110,7 @@ func (q *Queues) move(ctx context.Context, move Move, queue string, ids []string
 		}
 		count := q.woken.of(queue)
 		_, takes := count.get()
-		reply, err := q.wake.Run(ctx, q.rdb, keys, args...).Slice()
+		reply, err := redisctx.Run(ctx, q.rdb, q.wake, keys, args...).Slice()
 		if err != nil {
 			return nil, nil, false, err
 		}
@@ -132,7 +134,7 @@ func (q *Queues) move(ctx context.Context, move Move, queue string, ids []string
 
 // RetrySize returns how many tasks a queue's retry set has, parked or not.
 func (q *Queues) RetrySize(ctx context.Context, queue string) (int64, error) {
-	return q.rdb.ZCard(ctx, queueKey(queue, "retry")).Result()
+	return redisctx.Result(ctx, func() *redis.IntCmd { return q.rdb.ZCard(ctx, queueKey(queue, "retry")) })
 }
 
 // Paused reports which of the queues are paused.
@@ -142,12 +144,14 @@ func (q *Queues) Paused(ctx context.Context, queues []string) ([]bool, error) {
 	for i, queue := range queues {
 		cmds[i] = p.Exists(ctx, queueKey(queue, "paused"))
 	}
-	_, err := p.Exec(ctx)
 	paused := make([]bool, len(queues))
+	if err := redisctx.Exec(ctx, p); err != nil {
+		return paused, err
+	}
 	for i, cmd := range cmds {
 		paused[i] = cmd.Val() == 1
 	}
-	return paused, err
+	return paused, nil
 }
 
 // Waiter is a task with a seat in a line.
@@ -159,7 +163,7 @@ type Waiter struct {
 // Waiters reads n tasks of the retry set from an offset. It returns those that
 // have a seat, and whether the set goes on.
 func (q *Queues) Waiters(ctx context.Context, queue string, offset, n int64) (waiters []Waiter, more bool, err error) {
-	ids, err := q.rdb.ZRange(ctx, queueKey(queue, "retry"), offset, offset+n-1).Result()
+	ids, err := redisctx.Result(ctx, func() *redis.StringSliceCmd { return q.rdb.ZRange(ctx, queueKey(queue, "retry"), offset, offset+n-1) })
 	if err != nil || len(ids) == 0 {
 		return nil, false, err
 	}
@@ -168,7 +172,7 @@ func (q *Queues) Waiters(ctx context.Context, queue string, offset, n int64) (wa
 		keys[i] = taskKey(queue, id)
 	}
 	for read := 0; read < len(ids); {
-		ends, err := q.tickets.Run(ctx, q.rdb, keys[read:min(len(ids), read+tasksPerScript)]).StringSlice()
+		ends, err := redisctx.Run(ctx, q.rdb, q.tickets, keys[read:min(len(ids), read+tasksPerScript)]).StringSlice()
 		if err != nil {
 			return nil, false, err
 		}
@@ -185,15 +189,15 @@ func (q *Queues) Waiters(ctx context.Context, queue string, offset, n int64) (wa
 
 // Ticket returns a task's ticket, which is zero if it has none or does not exist.
 func (q *Queues) Ticket(ctx context.Context, queue, id string) (Ticket, error) {
-	encoded, err := q.rdb.HGet(ctx, taskKey(queue, id), "msg").Bytes()
+	encoded, err := redisctx.Result(ctx, func() *redis.StringCmd { return q.rdb.HGet(ctx, taskKey(queue, id), "msg") })
 	if errors.Is(err, redis.Nil) {
 		return Ticket{}, nil
 	}
-	m, _ := readMessage(encoded)
+	m, _ := readMessage([]byte(encoded))
 	return m.ticket, err
 }
 
 // Names returns the names of all queues.
 func (q *Queues) Names(ctx context.Context) ([]string, error) {
-	return q.rdb.SMembers(ctx, allQueues).Result()
+	return redisctx.Result(ctx, func() *redis.StringSliceCmd { return q.rdb.SMembers(ctx, allQueues) })
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/redisctx"
 )
 
 // rescueGrace allows for workers whose clocks differ. asynq's recoverer allows 30 s.
@@ -18,7 +20,9 @@ func (q *Queues) Rescue(ctx context.Context, queue string) error {
 	now := time.Now()
 	dead := strconv.FormatInt(now.Add(-rescueGrace).Unix(), 10)
 	keys := []string{queueKey(queue, "pending"), queueKey(queue, "active"), queueKey(queue, "lease")}
-	ids, err := q.rdb.ZRangeByScore(ctx, keys[2], &redis.ZRangeBy{Min: "-inf", Max: dead}).Result()
+	ids, err := redisctx.Result(ctx, func() *redis.StringSliceCmd {
+		return q.rdb.ZRangeByScore(ctx, keys[2], &redis.ZRangeBy{Min: "-inf", Max: dead})
+	})
 	if err != nil {
 		return err
 	}
@@ -27,7 +31,7 @@ func (q *Queues) Rescue(ctx context.Context, queue string) error {
 		for _, id := range chunk {
 			args = append(args, id)
 		}
-		if err := q.rescue.Run(ctx, q.rdb, keys, args...).Err(); err != nil {
+		if err := redisctx.Run(ctx, q.rdb, q.rescue, keys, args...).Err(); err != nil {
 			return err
 		}
 	}

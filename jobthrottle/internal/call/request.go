@@ -74,7 +74,7 @@ func (r *Request) CheckCost() error {
 
 // Op returns the request as an operation, with a new lease if it needs one.
 func (r *Request) Op(kind store.Kind) store.Op {
-	op := store.Op{Kind: kind, Plan: r.Plan, Key: r.Key, Cost: r.Cost, Cancellable: r.waits}
+	op := store.Op{Kind: kind, Plan: r.Plan, Key: r.Key, Cost: r.Cost}
 	if r.Plan.Leased {
 		op.Lease = r.Gate.Set.Store.Nonce()
 	}

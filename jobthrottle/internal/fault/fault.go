@@ -3,12 +3,15 @@
 package fault
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/hibiken/asynq"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
 )
 
 // The sentinels.
@@ -44,8 +47,17 @@ func BeforeStart(err error) error { return Tag(err, ErrNotStarted) }
 // Archived returns err such that asynq archives the task without retrying it.
 func Archived(err error) error { return Tag(err, asynq.SkipRetry, ErrNotStarted) }
 
-// Unavailable returns a failure of Redis as [ErrUnavailable].
-func Unavailable(err error) error { return fmt.Errorf("%w: %w", ErrUnavailable, err) }
+// Unavailable returns a failure of Redis such that it matches [ErrUnavailable].
+// Its text speaks of an outage only if it is one.
+func Unavailable(err error) error {
+	if rejection := store.Rejected(err); rejection != "" {
+		return Tag(fmt.Errorf("jobthrottle: %s: %w", rejection, err), ErrUnavailable)
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// Headline names a failure of Redis at the start of a release.
+func Headline(err error) string { return string(cmp.Or(store.Rejected(err), "Redis unreachable")) }
 
 // FromRedis returns the error of a call to Redis as a caller should see it. It
 // tells the end of ctx from a failure of Redis.

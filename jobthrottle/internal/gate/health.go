@@ -7,6 +7,7 @@ import (
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/clock"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/quiet"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
 )
 
 // Health follows whether Redis answers.
@@ -15,15 +16,23 @@ type Health struct {
 	clock clock.Clock
 	// The first and the latest failure of an outage, in Unix nanoseconds.
 	downSince, failedAt atomic.Int64
+	rejected            atomic.Bool // the latest failure was a store.Rejection
 }
 
 func (h *Health) note(err error) {
-	if err != nil {
-		h.failedAt.Store(h.clock.Now().UnixNano())
-		h.downSince.CompareAndSwap(0, h.failedAt.Load())
+	if err == nil {
+		if h.downSince.Load() != 0 && !h.FailedLately() && h.downSince.Swap(0) != 0 && !h.rejected.Load() {
+			h.log.Sometimes(slog.LevelInfo, "jobthrottle: Redis answers again")
+		}
+		return
+	}
+	h.failedAt.Store(h.clock.Now().UnixNano())
+	h.downSince.CompareAndSwap(0, h.failedAt.Load())
+	rejection := store.Rejected(err)
+	if h.rejected.Store(rejection != ""); rejection != "" {
+		h.log.Sometimes(slog.LevelError, "jobthrottle: "+string(rejection)+"; the jobs that meet this are released until it is mended", "error", err)
+	} else {
 		h.log.Sometimes(slog.LevelError, "jobthrottle: Redis failed; jobs are released until it answers", "error", err)
-	} else if h.downSince.Load() != 0 && !h.FailedLately() && h.downSince.Swap(0) != 0 {
-		h.log.Sometimes(slog.LevelInfo, "jobthrottle: Redis answers again")
 	}
 }
 

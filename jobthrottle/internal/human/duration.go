@@ -102,4 +102,3 @@ func badUnit(name string) error {
 	}
 	return fmt.Errorf("the unit %q is unknown; want ms, s, min, h, day or week", name)
 }
-

@@ -48,6 +48,11 @@ func Call[T any](ctx context.Context, call func() (T, error)) (T, error) {
 	}
 }
 
+// Result is [Call] for one command.
+func Result[T any, C interface{ Result() (T, error) }](ctx context.Context, command func() C) (T, error) {
+	return Call(ctx, func() (T, error) { return command().Result() })
+}
+
 // Exec is [Call] for a pipeline. After an error other than [redis.Nil], its
 // commands must not be read.
 func Exec(ctx context.Context, p redis.Pipeliner) error {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/redisctx"
 )
 
 // Activity is counted in each process and added here every few seconds, which
@@ -50,20 +52,18 @@ func (g *Gate) Record(ctx context.Context, admitted, refused int64, keys []Busy)
 	now := g.store.Now()
 	step := stepOf(now)
 	chart, busy, field := g.chartKey(step), g.busyKey(now), strconv.FormatInt(step, 10)
-	_, err := g.store.rdb.TxPipelined(ctx, func(p redis.Pipeliner) error {
-		p.HIncrBy(ctx, chart, field+" admitted", admitted)
-		p.HIncrBy(ctx, chart, field+" refused", refused)
-		p.Expire(ctx, chart, ChartStep*ChartPoints)
-		for _, key := range keys {
-			p.ZIncrBy(ctx, busy, float64(key.Decisions), string(key.Key)+" "+key.Plan)
-		}
-		if len(keys) > 0 {
-			p.ZRemRangeByRank(ctx, busy, 0, -busyKept-1)
-			p.Expire(ctx, busy, 2*busyPeriod)
-		}
-		return nil
-	})
-	return err
+	p := g.store.rdb.TxPipeline()
+	p.HIncrBy(ctx, chart, field+" admitted", admitted)
+	p.HIncrBy(ctx, chart, field+" refused", refused)
+	p.Expire(ctx, chart, ChartStep*ChartPoints)
+	for _, key := range keys {
+		p.ZIncrBy(ctx, busy, float64(key.Decisions), string(key.Key)+" "+key.Plan)
+	}
+	if len(keys) > 0 {
+		p.ZRemRangeByRank(ctx, busy, 0, -busyKept-1)
+		p.Expire(ctx, busy, 2*busyPeriod)
+	}
+	return redisctx.Exec(ctx, p)
 }
 
 // Chart returns the last ChartPoints points, oldest first. The last is still filling.
@@ -71,7 +71,7 @@ func (g *Gate) Chart(ctx context.Context) ([]Point, error) {
 	last := stepOf(g.store.Now())
 	p := g.store.rdb.Pipeline()
 	earlier, later := p.HGetAll(ctx, g.chartKey(last-ChartPoints)), p.HGetAll(ctx, g.chartKey(last))
-	if _, err := p.Exec(ctx); err != nil {
+	if err := redisctx.Exec(ctx, p); err != nil {
 		return nil, err
 	}
 	count := func(step int64, what string) int64 {
@@ -95,7 +95,7 @@ func (g *Gate) Busiest(ctx context.Context) ([]Busy, error) {
 		p.ZRangeWithScores(ctx, g.busyKey(now.Add(-busyPeriod)), 0, -1),
 		p.ZRangeWithScores(ctx, g.busyKey(now), 0, -1),
 	}
-	if _, err := p.Exec(ctx); err != nil {
+	if err := redisctx.Exec(ctx, p); err != nil {
 		return nil, err
 	}
 	byKey := map[Token]Busy{}

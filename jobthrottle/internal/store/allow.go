@@ -47,7 +47,7 @@ func (g *Gate) allow(ctx context.Context, ops []Op, replies []Reply) (done bool,
 		}
 		open.runs++
 	}
-	values, err := g.store.run(ctx, g.store.scripts.allow, keys, append(args, open.String())).Int64Slice()
+	values, err := g.store.runInLane(ctx, g.store.scripts.allow, keys, append(args, open.String())).Int64Slice()
 	if err != nil || len(values) == 0 {
 		return false, err
 	}

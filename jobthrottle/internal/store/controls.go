@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/redisctx"
 )
 
 // until returns the zero time for a time that does not come.
@@ -25,7 +27,7 @@ type Control struct {
 
 // Controls returns the pause of the whole gate, if any, and the overrides by [Limit.ID].
 func (g *Gate) Controls(ctx context.Context) (pause *Control, overrides map[string]Control, err error) {
-	all, err := g.store.rdb.HGetAll(ctx, g.keys[keyControls]).Result()
+	all, err := redisctx.Result(ctx, func() *redis.MapStringStringCmd { return g.store.rdb.HGetAll(ctx, g.keys[keyControls]) })
 	now := g.store.Now().UnixMicro()
 	overrides = map[string]Control{}
 	for field, record := range all {
@@ -65,7 +67,7 @@ func (g *Gate) marks(ctx context.Context, key string, after time.Time, offset, n
 	p := g.store.rdb.Pipeline()
 	total := p.ZCount(ctx, key, from, "+inf")
 	page := p.ZRevRangeByScoreWithScores(ctx, key, &redis.ZRangeBy{Min: from, Max: "+inf", Offset: offset, Count: n})
-	if _, err := p.Exec(ctx); err != nil {
+	if err := redisctx.Exec(ctx, p); err != nil {
 		return nil, 0, err
 	}
 	var marks []Mark
@@ -87,7 +89,7 @@ func (g *Gate) KeyPauses(ctx context.Context, keys []Token) (map[Token]Control, 
 	}
 	p := g.store.rdb.Pipeline()
 	ends, stored := p.ZMScore(ctx, g.keys[keyPauses], members...), p.HMGet(ctx, g.keys[keyReasons], members...)
-	if _, err := p.Exec(ctx); err != nil {
+	if err := redisctx.Exec(ctx, p); err != nil {
 		return nil, err
 	}
 	pauses, reasons, now := map[Token]Control{}, texts(stored.Val()), g.store.Now().UnixMicro()

@@ -6,6 +6,8 @@ import (
 	"errors"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/redisctx"
 )
 
 // The directory lists the gates where jobs wait, so that workers need not poll
@@ -17,7 +19,7 @@ func (s *Store) directoryKey() string { return s.prefix + "waiting" }
 
 // Waiting returns the gates in the directory.
 func (s *Store) Waiting(ctx context.Context) ([]GateID, error) {
-	names, err := s.rdb.SMembers(ctx, s.directoryKey()).Result()
+	names, err := redisctx.Result(ctx, func() *redis.StringSliceCmd { return s.rdb.SMembers(ctx, s.directoryKey()) })
 	ids := make([]GateID, len(names))
 	for i, name := range names {
 		ids[i] = GateID(name)
@@ -27,17 +29,16 @@ func (s *Store) Waiting(ctx context.Context) ([]GateID, error) {
 
 // Announce adds a gate to the directory.
 func (s *Store) Announce(ctx context.Context, id GateID) error {
-	_, err := s.rdb.TxPipelined(ctx, func(p redis.Pipeliner) error {
-		p.SAdd(ctx, s.directoryKey(), string(id))
-		p.Expire(ctx, s.directoryKey(), directoryTTL)
-		return nil
-	})
-	return err
+	p := s.rdb.TxPipeline()
+	p.SAdd(ctx, s.directoryKey(), string(id))
+	p.Expire(ctx, s.directoryKey(), directoryTTL)
+	return redisctx.Exec(ctx, p)
 }
 
 // Withdraw removes a gate from the directory.
 func (s *Store) Withdraw(ctx context.Context, id GateID) error {
-	return s.rdb.SRem(ctx, s.directoryKey(), string(id)).Err()
+	_, err := redisctx.Result(ctx, func() *redis.IntCmd { return s.rdb.SRem(ctx, s.directoryKey(), string(id)) })
+	return err
 }
 
 func (s *Store) realmKey() string { return s.prefix + "realm" }
@@ -47,20 +48,20 @@ func (s *Store) realmKey() string { return s.prefix + "realm" }
 // A realm that has no name is given the one that the caller knew it by, if any.
 func (s *Store) Realm(ctx context.Context, queues redis.UniversalClient, known Token) (Token, error) {
 	key := s.realmKey()
-	var name *redis.StringCmd
-	_, err := queues.TxPipelined(ctx, func(p redis.Pipeliner) error {
-		p.SetNX(ctx, key, cmp.Or(string(known), s.instance[:6]), 0)
-		p.Expire(ctx, key, directoryTTL)
-		name = p.Get(ctx, key)
-		return nil
-	})
-	return Escape(name.Val()), err
+	p := queues.TxPipeline()
+	p.SetNX(ctx, key, cmp.Or(string(known), s.instance[:6]), 0)
+	p.Expire(ctx, key, directoryTTL)
+	name := p.Get(ctx, key)
+	if err := redisctx.Exec(ctx, p); err != nil {
+		return None, err
+	}
+	return Escape(name.Val()), nil
 }
 
 // KnownRealm is Realm for a reader: it names nothing, and returns None for a
 // realm that no worker has named.
 func (s *Store) KnownRealm(ctx context.Context, queues redis.UniversalClient) (Token, error) {
-	name, err := queues.Get(ctx, s.realmKey()).Result()
+	name, err := redisctx.Result(ctx, func() *redis.StringCmd { return queues.Get(ctx, s.realmKey()) })
 	if errors.Is(err, redis.Nil) {
 		err = nil
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 )
 
 // Gate is one limiter or circuit. Its operations run in the order of their calls.
@@ -15,9 +16,9 @@ type Gate struct {
 	keys   []string
 	lane   lane
 
-	// Only the goroutine that has the lane uses these.
-	batches int64
-	crowded bool // it had a line or controls, which allow.lua would only turn back from
+	// A call that the lane has given up may still use these.
+	batches atomic.Int64
+	crowded atomic.Bool // it had a line or controls, which allow.lua would only turn back from
 }
 
 // Gate returns a new handle on a gate. Calls share round trips only through one handle.
@@ -42,7 +43,7 @@ func (g *Gate) lineKey(queue Queue, key, route Token) string {
 
 // exec runs ops in one script call, or two if a line has formed since the last.
 func (g *Gate) exec(ctx context.Context, ops []Op, replies []Reply) error {
-	plain := !g.crowded
+	plain := !g.crowded.Load()
 	for i := 0; plain && i < len(ops); i++ {
 		plain = ops[i].plain()
 	}
@@ -67,17 +68,16 @@ func (g *Gate) batch(ctx context.Context, ops []Op, replies []Reply) error {
 		if op.Queue != "" {
 			touched = append(touched, g.lineKey(op.Queue, op.Key, op.Route))
 		}
-		if !op.Kind.replayable() && !op.plain() {
-			number = g.batches + 1
+		if number == 0 && !op.Kind.replayable() && !op.plain() {
+			number = g.batches.Add(1)
 		}
 	}
-	g.batches = max(g.batches, number)
 	list[0] = '['
 	args := []any{number, string(append(list, ']'))}
 	slices.Sort(touched)
 	keys := slices.Concat(g.keys, slices.Compact(touched))
 
-	text, err := g.store.run(ctx, g.store.scripts.batch, keys, args).Text()
+	text, err := g.store.runInLane(ctx, g.store.scripts.batch, keys, args).Text()
 	if err != nil {
 		return err
 	}
@@ -104,7 +104,7 @@ func (g *Gate) batch(ctx context.Context, ops []Op, replies []Reply) error {
 		return fmt.Errorf("%w: %q", ErrReply, strings.ToValidUTF8(text, "?"))
 	}
 	g.store.heardTime(now)
-	g.crowded = hasLine || hasControls
+	g.crowded.Store(hasLine || hasControls)
 	if hasLine && stirred {
 		g.store.hooks.Stirred(g.id)
 	}

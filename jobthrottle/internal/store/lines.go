@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/redisctx"
 )
 
 // Line describes one line of a gate.
@@ -21,7 +23,7 @@ type Line struct {
 // Lines returns up to n lines from an offset, the longest-waiting first.
 func (g *Gate) Lines(ctx context.Context, offset, n int64) ([]Line, error) {
 	rdb := g.store.rdb
-	heads, err := rdb.ZRangeWithScores(ctx, g.keys[keyOldest], offset, offset+n-1).Result()
+	heads, err := redisctx.Result(ctx, func() *redis.ZSliceCmd { return rdb.ZRangeWithScores(ctx, g.keys[keyOldest], offset, offset+n-1) })
 	if err != nil || len(heads) == 0 {
 		return nil, err
 	}
@@ -29,7 +31,7 @@ func (g *Gate) Lines(ctx context.Context, offset, n int64) ([]Line, error) {
 	for i, head := range heads {
 		ids[i], _ = head.Member.(string)
 	}
-	records, err := rdb.HMGet(ctx, g.keys[keyLines], ids...).Result()
+	records, err := redisctx.Result(ctx, func() *redis.SliceCmd { return rdb.HMGet(ctx, g.keys[keyLines], ids...) })
 	if err != nil {
 		return nil, err
 	}
@@ -57,13 +59,11 @@ func (g *Gate) Lines(ctx context.Context, offset, n int64) ([]Line, error) {
 // Heads returns, for the first n jobs of each line, the Op that takes it out.
 func (g *Gate) Heads(ctx context.Context, lines []Line, n int64) ([]Op, error) {
 	cmds := make([]*redis.StringSliceCmd, len(lines))
-	_, err := g.store.rdb.Pipelined(ctx, func(p redis.Pipeliner) error {
-		for i, line := range lines {
-			cmds[i] = p.ZRange(ctx, g.lineKey(line.Queue, line.Key, line.Route), 0, n-1)
-		}
-		return nil
-	})
-	if err != nil {
+	p := g.store.rdb.Pipeline()
+	for i, line := range lines {
+		cmds[i] = p.ZRange(ctx, g.lineKey(line.Queue, line.Key, line.Route), 0, n-1)
+	}
+	if err := redisctx.Exec(ctx, p); err != nil {
 		return nil, err
 	}
 	var ops []Op
@@ -94,7 +94,7 @@ func (g *Gate) Backlog(ctx context.Context) (Backlog, error) {
 	board := p.Get(ctx, g.keys[keyBoard])
 	grants, lines := p.ZCard(ctx, g.keys[keyGrants]), p.ZCard(ctx, g.keys[keyOldest])
 	oldest := p.ZRangeWithScores(ctx, g.keys[keyOldest], 0, 0)
-	if _, err := p.Exec(ctx); errors.Is(err, redis.Nil) {
+	if err := redisctx.Exec(ctx, p); errors.Is(err, redis.Nil) {
 		return Backlog{}, nil
 	} else if err != nil {
 		return Backlog{}, err

@@ -78,9 +78,6 @@ type Op struct {
 	Span    time.Duration
 	Hold    time.Duration
 	Paid    int64
-
-	// Cancellable has [Gate.Do] return at its context's end even if Redis is silent.
-	Cancellable bool
 }
 
 // plain reports whether allow.lua can decide the operation.

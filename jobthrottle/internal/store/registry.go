@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/redisctx"
 )
 
 // registryTTL is how long a definition is shown after its last worker has gone.
@@ -37,18 +39,16 @@ func (s *Store) Publish(ctx context.Context, defs map[GateID]Published) error {
 		}
 		values[string(id)] = string(text)
 	}
-	_, err := s.rdb.TxPipelined(ctx, func(p redis.Pipeliner) error {
-		p.HSet(ctx, s.registryKey(), values)
-		p.Expire(ctx, s.registryKey(), registryTTL)
-		return nil
-	})
-	return err
+	p := s.rdb.TxPipeline()
+	p.HSet(ctx, s.registryKey(), values)
+	p.Expire(ctx, s.registryKey(), registryTTL)
+	return redisctx.Exec(ctx, p)
 }
 
 // Registry returns the definitions that were published in the last day, and
 // the names of those that are older.
 func (s *Store) Registry(ctx context.Context) (defs map[GateID]Published, stale []string, err error) {
-	all, err := s.rdb.HGetAll(ctx, s.registryKey()).Result()
+	all, err := redisctx.Result(ctx, func() *redis.MapStringStringCmd { return s.rdb.HGetAll(ctx, s.registryKey()) })
 	if err != nil {
 		return nil, nil, err
 	}
@@ -73,5 +73,6 @@ func (s *Store) PruneRegistry(ctx context.Context) error {
 	if err != nil || len(stale) == 0 {
 		return err
 	}
-	return s.rdb.HDel(ctx, s.registryKey(), stale...).Err()
+	_, err = redisctx.Result(ctx, func() *redis.IntCmd { return s.rdb.HDel(ctx, s.registryKey(), stale...) })
+	return err
 }

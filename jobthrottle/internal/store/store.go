@@ -9,11 +9,12 @@ import (
 	"crypto/rand"
 	"errors"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/redisctx"
 )
 
 // version names the format of every key. docs/architecture.md describes it.
@@ -41,9 +42,7 @@ type Store struct {
 	serial   atomic.Int64
 	skew     atomic.Int64 // Redis's clock minus ours, in microseconds
 
-	mu      sync.Mutex
-	closed  bool
-	senders sync.WaitGroup
+	senders senders
 }
 
 // New returns a Store that borrows rdb. The prefix must hold no braces.
@@ -60,24 +59,10 @@ func New(rdb redis.UniversalClient, prefix string, hooks Hooks) *Store {
 	}
 }
 
-// Close waits for the operations that were sent without waiting for a reply.
-// [Gate.Do] keeps working, so that a permit can still be returned.
-func (s *Store) Close() {
-	s.mu.Lock()
-	s.closed = true
-	s.mu.Unlock()
-	s.senders.Wait()
-}
-
-// spawn runs f in a goroutine that Close waits for. It reports false after Close.
-func (s *Store) spawn(f func()) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.closed {
-		s.senders.Go(f)
-	}
-	return !s.closed
-}
+// Close waits for the operations that were sent without waiting for a reply, but
+// not for long if Redis is silent. [Gate.Do] keeps working, so that a permit can
+// still be returned.
+func (s *Store) Close() { s.senders.close(batchTimeout) }
 
 // Nonce returns a name that no other call, in any process, returns.
 func (s *Store) Nonce() Token {
@@ -102,9 +87,19 @@ func (s *Store) heardTime(micros int64) {
 	s.skew.Store(micros - time.Now().UnixMicro())
 }
 
+// run runs a script, and returns when ctx ends at the latest.
 func (s *Store) run(ctx context.Context, script *redis.Script, keys []string, args []any) *redis.Cmd {
 	start := time.Now()
-	cmd := script.Run(ctx, s.rdb, keys, args...)
+	return s.heard(start, redisctx.Run(ctx, s.rdb, script, keys, args...))
+}
+
+// runInLane is run for a lane, whose callers watch their own contexts.
+func (s *Store) runInLane(ctx context.Context, script *redis.Script, keys []string, args []any) *redis.Cmd {
+	start := time.Now()
+	return s.heard(start, script.Run(ctx, s.rdb, keys, args...))
+}
+
+func (s *Store) heard(start time.Time, cmd *redis.Cmd) *redis.Cmd {
 	if err := cmd.Err(); !errors.Is(err, context.Canceled) {
 		s.hooks.Called(time.Since(start), err)
 	}
