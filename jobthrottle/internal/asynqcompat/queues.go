@@ -5,11 +5,12 @@ package asynqcompat
 
 import (
 	"context"
-	_ "embed"
+	"embed"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -17,22 +18,22 @@ import (
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/redisctx"
 )
 
-var (
-	//go:embed lua/shared.lua
-	sharedLua string
-	//go:embed lua/write.lua
-	writeLua string
-	//go:embed lua/take.lua
-	takeLua string
-	//go:embed lua/exchange.lua
-	exchangeLua string
-	//go:embed lua/rescue.lua
-	rescueLua string
-	//go:embed lua/wake.lua
-	wakeLua string
-	//go:embed lua/tickets.lua
-	ticketsLua string
-)
+//go:embed lua
+var luaFiles embed.FS
+
+// script joins Lua files, of which the last is the main one. Each is given, as its
+// arguments, what those before it have returned.
+func script(names ...string) *redis.Script {
+	var b strings.Builder
+	for i, name := range names {
+		text, err := luaFiles.ReadFile("lua/" + name + ".lua")
+		if err != nil {
+			panic(err) // the files are compiled in
+		}
+		fmt.Fprintf(&b, "local %s = (function(...)\n%s\nend)(%s)\n", name, text, strings.Join(names[:i], ", "))
+	}
+	return redis.NewScript(b.String() + "return " + names[len(names)-1])
+}
 
 const (
 	keyOpening = "asynq:{"
@@ -55,10 +56,10 @@ type Queues struct {
 func NewQueues(rdb redis.UniversalClient) *Queues {
 	return &Queues{
 		rdb:      rdb,
-		exchange: redis.NewScript(sharedLua + writeLua + takeLua + exchangeLua),
-		rescue:   redis.NewScript(sharedLua + rescueLua),
-		wake:     redis.NewScript(sharedLua + wakeLua),
-		tickets:  redis.NewScript(sharedLua + ticketsLua),
+		exchange: script("shared", "write", "take", "exchange"),
+		rescue:   script("shared", "rescue"),
+		wake:     script("shared", "wake"),
+		tickets:  script("shared", "tickets"),
 	}
 }
 

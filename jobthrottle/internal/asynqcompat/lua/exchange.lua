@@ -11,6 +11,9 @@
 -- Reply: the positions of the changes that came too late; an id, a history and a
 --        message for each task; 0 if the queue may have more, 1 if it is empty, 2 if
 --        paused; how many woken tasks are left, or -1 if it did not look; the next ARGV[5].
+local shared, write, take = ...
+local call = redis.call
+
 local q = {
   pending = KEYS[1], paused = KEYS[2], active = KEYS[3], lease = KEYS[4], retry = KEYS[5],
   completed = KEYS[6], marker = KEYS[7], processed = KEYS[8], processed_today = KEYS[9],
@@ -19,13 +22,13 @@ local q = {
 local want, token, lease_end_s = tonumber(ARGV[4]), ARGV[6], ARGV[7]
 local found, stock = { tasks = {}, woken = -1, woken_next = ARGV[5] == '1' }, 0
 
-local missed = write_changes(q, 9)
-if ARGV[8] ~= '' then find_lost(q, found, token, ARGV[8], lease_end_s) end
-if want > 0 and #found.tasks == 0 and not has_read_enough() then
+local missed = write(q, 9)
+if ARGV[8] ~= '' then take.lost(q, found, token, ARGV[8], lease_end_s) end
+if want > 0 and #found.tasks == 0 and not shared.has_read_enough() then
   if call('EXISTS', q.paused) == 1 then
     stock = 2
   else
-    take_in_turns(q, found, token, lease_end_s, want)
+    take.in_turns(q, found, token, lease_end_s, want)
     stock = found.drained and 1 or 0
   end
 end

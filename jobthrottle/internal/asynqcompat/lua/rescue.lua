@@ -5,18 +5,21 @@
 -- ARGV[1] the prefix of task keys   ARGV[2] now_ns
 -- ARGV[3] the latest lease_end_s that counts as dead   ARGV[4..] ids
 -- Reply: how many were returned.
+local shared = ...
+local call, sub = redis.call, string.sub
+
 local rescued = {}
 for i = 4, #ARGV do
   local id, task = ARGV[i], ARGV[1] .. ARGV[i]
   local lease_end_s = call('ZSCORE', KEYS[3], id)
   if lease_end_s and tonumber(lease_end_s) <= tonumber(ARGV[3])
-    and sub(call('HGET', task, TAKEN) or '', 1, 1) == UNSTARTED
+    and sub(call('HGET', task, shared.TAKEN) or '', 1, 1) == shared.UNSTARTED
     and call('LREM', KEYS[2], -1, id) == 1 then
     call('ZREM', KEYS[3], id)
-    call('HSET', task, TAKEN, WAS_RESCUED)
-    make_pending(task, ARGV[2])
+    call('HSET', task, shared.TAKEN, shared.WAS_RESCUED)
+    shared.make_pending(task, ARGV[2])
     rescued[#rescued + 1] = id
   end
 end
-push_first(KEYS[1], rescued)
+shared.push_first(KEYS[1], rescued)
 return #rescued

@@ -1,6 +1,5 @@
 -- Shared by the scripts that move asynq's tasks.
 
--- Locals are found sooner than globals, and these are used for every task.
 local call, sub = redis.call, string.sub
 
 -- Set on a task that was woken while a worker was still putting it back.
@@ -72,3 +71,10 @@ local function push_woken(pending, marker, ids)
   if room < #ids then call('LPUSH', pending, unpack(ids, room + 1)) end
   return earlier + room
 end
+
+return {
+  WOKEN = WOKEN, TAKEN = TAKEN, UNSTARTED = UNSTARTED, STARTED = STARTED, FIRST = FIRST, AGAIN = AGAIN,
+  RESCUED = RESCUED, WAS_RESCUED = WAS_RESCUED, MARKER_TTL_S = MARKER_TTL_S, seated_ticket = seated_ticket,
+  message_end = message_end, counted = counted, has_read_enough = has_read_enough, make_pending = make_pending,
+  count_woken = count_woken, push_first = push_first, push_woken = push_woken,
+}

@@ -1,11 +1,13 @@
 -- Takes tasks as asynq's dequeue does, several at a time, and marks each with the
 -- call's token. Both functions add an id, a history and a message to `found.tasks`
 -- for each task.
+local shared = ...
+local call, sub = redis.call, string.sub
 
 local function add_task(found, id, history, msg)
   local tasks = found.tasks
   local n = #tasks
-  tasks[n + 1], tasks[n + 2], tasks[n + 3] = id, history, counted(msg)
+  tasks[n + 1], tasks[n + 2], tasks[n + 3] = id, history, shared.counted(msg)
 end
 
 -- Finds the tasks of a call whose reply was lost. Their leases end between the
@@ -13,7 +15,7 @@ end
 local function find_lost(q, found, token, first_lease_end_s, lease_end_s)
   local leased = {}
   for _, id in ipairs(call('ZRANGEBYSCORE', q.lease, first_lease_end_s, lease_end_s)) do
-    local mark = call('HGET', q.tasks .. id, TAKEN) or ''
+    local mark = call('HGET', q.tasks .. id, shared.TAKEN) or ''
     if sub(mark, 3) == token then
       leased[#leased + 1] = { id = id, history = sub(mark, 2, 2), place = call('LPOS', q.active, id) or 0 }
     end
@@ -31,22 +33,22 @@ end
 -- Makes a task active, but for the two lists that take_in_turns writes once for all.
 local function activate(q, found, id, token)
   local task = q.tasks .. id
-  local fields = call('HMGET', task, 'msg', TAKEN)
-  local history = fields[2] == WAS_RESCUED and RESCUED or fields[2] and AGAIN or FIRST
+  local fields = call('HMGET', task, 'msg', shared.TAKEN)
+  local history = fields[2] == shared.WAS_RESCUED and shared.RESCUED or fields[2] and shared.AGAIN or shared.FIRST
   -- A task that kills its worker at once must not be rescued for ever.
-  local phase = history == RESCUED and STARTED or UNSTARTED
-  call('HSET', task, 'state', 'active', TAKEN, phase .. history .. token)
-  call('HDEL', task, 'pending_since', WOKEN)
+  local phase = history == shared.RESCUED and shared.STARTED or shared.UNSTARTED
+  call('HSET', task, 'state', 'active', shared.TAKEN, phase .. history .. token)
+  call('HDEL', task, 'pending_since', shared.WOKEN)
   if fields[1] then add_task(found, id, history, fields[1]) end
 end
 
 -- Woken and new tasks take turns, each kind in its own order. `found.woken_next`
 -- says whose turn it is. What was popped and not taken goes back as it stood.
 local function take_in_turns(q, found, token, lease_end_s, want)
-  local woken = count_woken(q.pending, q.marker)
+  local woken = shared.count_woken(q.pending, q.marker)
   local popped = call('RPOP', q.pending, woken + want) or {}
   local next_woken, next_new, taken, leases = 1, woken + 1, {}, {}
-  while #taken < want and #taken < #popped and not has_read_enough() do
+  while #taken < want and #taken < #popped and not shared.has_read_enough() do
     local id
     if next_woken <= woken and (found.woken_next or next_new > #popped) then
       id, next_woken, found.woken_next = popped[next_woken], next_woken + 1, false
@@ -65,12 +67,13 @@ local function take_in_turns(q, found, token, lease_end_s, want)
   local rest = {}
   for i = next_woken, woken do rest[#rest + 1] = popped[i] end
   for i = next_new, #popped do rest[#rest + 1] = popped[i] end
-  push_first(q.pending, rest)
+  shared.push_first(q.pending, rest)
   found.woken, found.drained = woken - next_woken + 1, #rest == 0 and #popped < woken + want
   if found.woken > 0 then
-    call('EXPIRE', q.marker, MARKER_TTL_S)
+    call('EXPIRE', q.marker, shared.MARKER_TTL_S)
   elseif woken > 0 then
     call('DEL', q.marker)
   end
 end
 
+return { lost = find_lost, in_turns = take_in_turns }

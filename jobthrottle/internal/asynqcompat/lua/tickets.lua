@@ -4,6 +4,8 @@
 -- KEYS tasks
 -- Reply: for each task that was read, the first field of its message and the
 --        message's end; or "" twice if it has no seat in a line.
+local shared = ...
+local call, sub = redis.call, string.sub
 
 -- asynq writes the type first: a tag, a length in base 128, and the text.
 local function first_field(msg)
@@ -18,10 +20,10 @@ end
 
 local reply = {}
 for i, task in ipairs(KEYS) do
-  local msg = counted(call('HGET', task, 'msg'))
-  local ticket = seated_ticket(msg)
+  local msg = shared.counted(call('HGET', task, 'msg'))
+  local ticket = shared.seated_ticket(msg)
   reply[2 * i - 1] = ticket and first_field(msg) or ''
-  reply[2 * i] = ticket and message_end(msg, ticket) or ''
-  if has_read_enough() then break end
+  reply[2 * i] = ticket and shared.message_end(msg, ticket) or ''
+  if shared.has_read_enough() then break end
 end
 return reply

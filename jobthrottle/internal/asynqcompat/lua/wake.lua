@@ -10,34 +10,37 @@
 --        its front if it put any there. Then the state that each task was in:
 --        0 gone, 1 parked, 2 pending, 3 active. For a task that "alone" left
 --        parked, the end of its message stands in place of the state.
+local shared = ...
+local call = redis.call
+
 local mode = ARGV[1]
 local to_front = mode == 'front' or mode == 'alone'
 local reply, woken = { call('EXISTS', KEYS[4]) }, {}
 for i = 3, #ARGV do
   local task, id, found = KEYS[i + 2], ARGV[i], 0
   local state = call('HGET', task, 'state')
-  local msg = state == 'retry' and counted(call('HGET', task, 'msg'))
-  local ticket = seated_ticket(msg)
+  local msg = state == 'retry' and shared.counted(call('HGET', task, 'msg'))
+  local ticket = shared.seated_ticket(msg)
   if ticket and mode == 'alone' and string.find(ticket, ',[^ ]* ') then
-    found = message_end(msg, ticket)
+    found = shared.message_end(msg, ticket)
   elseif ticket then
     found = 1
     -- A task that is not in the retry set is on its way, whatever its state says.
     if mode ~= 'look' and call('ZREM', KEYS[1], id) == 1 then
-      make_pending(task, ARGV[2])
+      shared.make_pending(task, ARGV[2])
       woken[#woken + 1] = id
     end
   elseif state == 'pending' then
     found = 2
   elseif state == 'active' then
     found = 3
-    if to_front then call('HSET', task, WOKEN, 1) end
+    if to_front then call('HSET', task, shared.WOKEN, 1) end
   end
   reply[i - 1] = found
-  if has_read_enough() then break end
+  if shared.has_read_enough() then break end
 end
 if #woken > 0 and to_front then
-  reply[1] = reply[1] + 2 * push_woken(KEYS[2], KEYS[3], woken)
+  reply[1] = reply[1] + 2 * shared.push_woken(KEYS[2], KEYS[3], woken)
 elseif #woken > 0 then
   call('LPUSH', KEYS[2], unpack(woken))
 end

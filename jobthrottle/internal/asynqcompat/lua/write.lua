@@ -2,13 +2,15 @@
 -- the very delivery that it comes from, so all are safe to replay.
 --
 -- `q` is the queue's keys and the time; see exchange.lua.
+local shared = ...
+local call, sub = redis.call, string.sub
 
 -- A task that asynq's own script took has no mark. Its proof is "#" and the SHA-1 of its message.
 local function is_proven(task, proof)
   if sub(proof, 1, 1) == '#' then
-    return redis.sha1hex(counted(call('HGET', task, 'msg')) or '') == sub(proof, 2)
+    return redis.sha1hex(shared.counted(call('HGET', task, 'msg')) or '') == sub(proof, 2)
   end
-  return sub(call('HGET', task, TAKEN) or '', 2) == proof
+  return sub(call('HGET', task, shared.TAKEN) or '', 2) == proof
 end
 
 -- What the changes of one call leave to be done once for all.
@@ -31,7 +33,7 @@ end
 local changes = {}
 
 changes.mark = { arguments = 1, write = function(_, task, _, proof, phase)
-  call('HSET', task, TAKEN, phase .. proof)
+  call('HSET', task, shared.TAKEN, phase .. proof)
 end }
 
 changes.done = { arguments = 1, ends = true, write = function(_, task, id, _, unique_key)
@@ -41,18 +43,18 @@ end }
 
 changes.complete = { arguments = 3, ends = true, write = function(q, task, id, _, unique_key, msg, expires_at_s)
   call('ZADD', q.completed, expires_at_s, id)
-  call('HSET', task, 'msg', counted(msg), 'state', 'completed')
-  call('HDEL', task, TAKEN, WOKEN)
+  call('HSET', task, 'msg', shared.counted(msg), 'state', 'completed')
+  call('HDEL', task, shared.TAKEN, shared.WOKEN)
   succeeded(id, unique_key)
 end }
 
 -- To the retry set, counting nothing; or straight to pending, if its wake came first.
 changes.park = { arguments = 2, ends = true, write = function(q, task, id, _, msg, retry_at_s)
   -- asynq would forward a task that has a group to a set that nobody reads.
-  call('HDEL', task, 'group', TAKEN)
-  call('HSET', task, 'msg', counted(msg), 'state', 'retry')
-  if call('HDEL', task, WOKEN) == 1 and seated_ticket(msg) then
-    make_pending(task, q.now_ns)
+  call('HDEL', task, 'group', shared.TAKEN)
+  call('HSET', task, 'msg', shared.counted(msg), 'state', 'retry')
+  if call('HDEL', task, shared.WOKEN) == 1 and shared.seated_ticket(msg) then
+    shared.make_pending(task, q.now_ns)
     rewoken[#rewoken + 1] = id
   else
     local n = #parked
@@ -63,12 +65,12 @@ end }
 -- To the front of the pending list, as if it had never been taken.
 changes.back = { arguments = 0, ends = true, write = function(q, task, id, proof)
   local history = sub(proof, 1, 1)
-  if history == FIRST then
-    call('HDEL', task, TAKEN)
-  elseif history == AGAIN or history == RESCUED then
-    call('HSET', task, TAKEN, history == RESCUED and WAS_RESCUED or STARTED)
+  if history == shared.FIRST then
+    call('HDEL', task, shared.TAKEN)
+  elseif history == shared.AGAIN or history == shared.RESCUED then
+    call('HSET', task, shared.TAKEN, history == shared.RESCUED and shared.WAS_RESCUED or shared.STARTED)
   end
-  make_pending(task, q.now_ns)
+  shared.make_pending(task, q.now_ns)
   call('RPUSH', q.pending, id)
 end }
 
@@ -106,8 +108,9 @@ local function write_changes(q, at)
   if #unleased > 0 then call('ZREM', q.lease, unpack(unleased)) end
   if #deleted > 0 then call('DEL', unpack(deleted)) end
   if #parked > 0 then call('ZADD', q.retry, unpack(parked)) end
-  if #rewoken > 0 then push_woken(q.pending, q.marker, rewoken) end
+  if #rewoken > 0 then shared.push_woken(q.pending, q.marker, rewoken) end
   if processed > 0 then count_processed(q, processed) end
   return missed
 end
 
+return write_changes
