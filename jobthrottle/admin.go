@@ -18,7 +18,7 @@ type Admin struct{ fleet *inspect.Fleet }
 
 // Admin returns the Throttler's Admin.
 func (t *Throttler) Admin() *Admin {
-	return &Admin{&inspect.Fleet{Catalog: t.catalog, Queues: t.queues, QueueRedis: t.queueRedis}}
+	return &Admin{&inspect.Fleet{Catalog: t.catalog, Queues: t.host.Queues}}
 }
 
 // Override gives one of a limiter's limits another count, for every key, for a

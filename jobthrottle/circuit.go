@@ -35,11 +35,16 @@ func ValidateCircuit(maxFailures int, decay time.Duration) error {
 	return catalog.CheckCircuit(maxFailures, decay)
 }
 
+// Request is [Limiter.Request] for a circuit.
+func (c *Circuit) Request(key string, opts ...CallOption) *Request {
+	return &Request{func(context.Context) (call.Request, error) {
+		return call.AtCircuit(c.th.catalog, c.circuit, key, callOptions(opts))
+	}}
+}
+
 // Admit is [Limiter.Admit] for a circuit. End the permit with [Success],
 // [Failure] or [Neither]. While the task holds a permit for the same circuit and
 // key, Admit returns that one.
 func (c *Circuit) Admit(ctx context.Context, key string, opts ...CallOption) (*Permit, error) {
-	r, err := call.AtCircuit(c.th.catalog, c.circuit, key, callOptions(opts))
-	p, err := admit(ctx, c.th, func() (call.Request, error) { return r, err })
-	return newPermit(p), err
+	return c.th.admit(ctx, c.Request(key, opts...))
 }

@@ -1,10 +1,6 @@
 package jobthrottle
 
-import (
-	"errors"
-
-	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
-)
+import "github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
 
 // Errors to match with [errors.Is]. The errors returned wrap them, and say what
 // was wrong.
@@ -40,6 +36,3 @@ var (
 // returns that for an error of its own, so that the limiters around it give their
 // permits back, and the circuits count no failure.
 func BeforeStart(err error) error { return fault.BeforeStart(err) }
-
-// errDropped marks the revocation of a task that a gate was told to drop.
-var errDropped = errors.New("dropped")

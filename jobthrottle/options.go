@@ -100,6 +100,7 @@ func ReleaseAfter(delay time.Duration) CallOption {
 
 // Drop makes Admit delete a refused job instead of releasing it. A job that
 // meets a pause, or could not be checked because Redis failed, is still released.
+// So is one that has run before, since its own earlier attempt may be in its way.
 func Drop() CallOption { return func(c *callSettings) { c.Drop = true } }
 
 // MaxWait makes Admit archive a job that would be released again when that long

@@ -165,7 +165,7 @@ func TestALostWakeIsRepeatedWhenItsGrantLapses(t *testing.T) {
 		s.Advance(0)
 		var lost atomic.Bool
 		th := s.hooked(func(ctx context.Context, cmd redis.Cmder, next redis.ProcessHook) error {
-			if mentions(cmd, "front") && lost.CompareAndSwap(false, true) {
+			if mentions(cmd, "alone") && lost.CompareAndSwap(false, true) {
 				cmd.(*redis.Cmd).SetVal([]any{int64(0), int64(1), int64(1)}) // as if two had been woken
 				return nil
 			}
@@ -246,7 +246,7 @@ func TestAFailedWakeIsTriedAgainAtOnce(t *testing.T) {
 		s.Advance(0)
 		var failed atomic.Bool
 		th := s.hooked(func(ctx context.Context, cmd redis.Cmder, next redis.ProcessHook) error {
-			if mentions(cmd, "front") && failed.CompareAndSwap(false, true) {
+			if mentions(cmd, "alone") && failed.CompareAndSwap(false, true) {
 				return io.ErrUnexpectedEOF
 			}
 			return next(ctx, cmd)

@@ -2,7 +2,10 @@ package jobthrottle
 
 import (
 	"context"
+	"time"
 
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/admit"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/attempt"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/gate"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
 )
@@ -22,13 +25,18 @@ const (
 )
 
 // Permit is leave to do one piece of work. Its methods are safe for concurrent use.
-type Permit struct{ held *gate.Permit }
+type Permit struct {
+	held *gate.Permit
+	job  *attempt.Pass // nil for a direct call
+}
+
+func jobPermit(pass *attempt.Pass) *Permit { return &Permit{pass.Permit, pass} }
 
 func newPermit(held *gate.Permit) *Permit {
 	if held == nil {
 		return nil
 	}
-	return &Permit{held}
+	return &Permit{held: held}
 }
 
 // Context returns the context for the work. It is the one that the permit was
@@ -64,5 +72,25 @@ func (p *Permit) end(outcome Outcome, cause string) {
 		stored = store.Unstarted
 	case Neither:
 	}
-	p.held.End(stored, cause)
+	if p.job != nil {
+		p.job.Done(stored, cause)
+	} else {
+		p.held.End(stored, cause)
+	}
+}
+
+// PushBack is for a job that the upstream has refused and told to wait. It pauses
+// the permit's key, or every key, on all workers, and returns the release for the
+// handler to return. The job keeps its place in line, and [MaxWait] bounds how
+// long this can go on.
+//
+// If the wait is 0 or less, or under a second for a job that was pushed back last
+// time too, the pause is a second, and doubles each time up to a minute. With a
+// nil Permit, one that is not from Admit or a [Layer], or if Redis fails, only
+// this job waits.
+func (p *Permit) PushBack(ctx context.Context, wait time.Duration, everyKey bool) error {
+	if p == nil || p.job == nil {
+		return admit.UpstreamRelease(wait)
+	}
+	return admit.PushBack(ctx, p.job, wait, everyKey)
 }

@@ -1,71 +1,53 @@
 package jobthrottle
 
 import (
-	"errors"
+	"context"
 	"time"
 
-	"github.com/hibiken/asynq"
-
-	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/attempt"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
-	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/limit"
 )
-
-// release is the error by which a job is put back at no cost.
-type release struct {
-	// headline is all that asynqmon's narrow column is sure to show.
-	headline string
-	detail   string
-	after    time.Duration
-	cause    error // for errors.Is alone
-
-	// A gate's release also says where the task waits.
-	byGate  bool
-	from    *delivery
-	arrival int64
-	seats   []asynqcompat.Seat
-	bounced bool
-}
-
-func (r *release) Error() string {
-	if r.detail == "" {
-		return r.headline + ": waiting, not failed"
-	}
-	return r.headline + ": waiting, not failed. " + r.detail
-}
-
-func (r *release) Is(target error) bool {
-	return r.byGate && target == ErrNotStarted || r.cause != nil && errors.Is(r.cause, target)
-}
 
 // Release returns the error by which a handler puts its own job back, to run
 // again after a delay, rounded up to whole seconds. Under [Throttler.NewServer]
 // that spends no retry and counts as no failure. The permits that the attempt
 // took stay spent. The error may be wrapped.
 func Release(after time.Duration) error {
-	return &release{headline: "Released by handler", after: clampDelay(after)}
+	return &attempt.Release{Headline: "Released by handler", After: attempt.ClampDelay(after)}
 }
 
 // ReleaseBecause is [Release] with a reason for asynqmon to show.
 func ReleaseBecause(after time.Duration, reason string) error {
-	return &release{headline: "Released to retry", detail: fault.Cause(reason), after: clampDelay(after)}
+	return &attempt.Release{Headline: "Released to retry", Detail: fault.Cause(reason), After: attempt.ClampDelay(after)}
 }
-
-func clampDelay(d time.Duration) time.Duration { return min(max(d, 0), limit.MaxWindow) }
 
 // IsReleased reports whether err puts a job back at no cost. An error that also
 // matches asynq.SkipRetry or asynq.RevokeTask does not.
-func IsReleased(err error) bool { return asRelease(err) != nil }
+func IsReleased(err error) bool { return attempt.IsReleased(err) }
 
-// isFinal reports whether err asks asynq not to run the task again.
-func isFinal(err error) bool {
-	return errors.Is(err, asynq.SkipRetry) || errors.Is(err, asynq.RevokeTask)
+// NoteFailure notes that the task in ctx has failed, and returns how long ago that
+// was first noted. The time is kept over releases, so middleware can bound how
+// long it retries for free. A failure that spends a retry starts it again.
+func NoteFailure(ctx context.Context) time.Duration {
+	if a := attempt.Of(ctx); a != nil {
+		return a.NoteFailure()
+	}
+	return 0
 }
 
-func asRelease(err error) *release {
-	r, ok := errors.AsType[*release](err)
-	if !ok || isFinal(err) {
-		return nil
+// SetRetryDelay sets the delay, in place of the server's RetryDelayFunc, after
+// which the task in ctx is retried if this attempt fails. The handler's error
+// stays as it is. It has an effect only under [Throttler.NewServer].
+func SetRetryDelay(ctx context.Context, delay time.Duration) {
+	if a := attempt.Of(ctx); a != nil {
+		a.SetRetryDelay(delay)
 	}
-	return r
+}
+
+// OnTimeout has f called if the task in ctx times out before stop is called.
+// asynq does not wait for such a handler, so this is how middleware learns of it.
+// Under [Throttler.NewServer], a [Release] from f replaces the failure, unless
+// the task's Deadline has passed. If f panics, the task just fails.
+func OnTimeout(ctx context.Context, f func() error) (stop func()) {
+	return attempt.OnTimeout(ctx, f)
 }

@@ -56,7 +56,7 @@ func TestLimitersStackedInBothOrdersKeepTheirRate(t *testing.T) {
 			s.await(started, 60-started)
 			s.Advance(time.Hour)
 		}
-		assert.LessOrEqual(t, s.dequeues.Load(), int64(4*60))
+		assert.LessOrEqual(t, s.dequeues.Load(), int64(2*60+6))
 		s.costNothing()
 	})
 }
@@ -72,7 +72,7 @@ func TestABacklogDoesNotSwingBetweenTwoGates(t *testing.T) {
 			s.await(started, 100-started)
 			s.Advance([]time.Duration{9 * time.Second, time.Second}[started%2])
 		}
-		assert.Less(t, s.dequeues.Load(), int64(3*100))
+		assert.LessOrEqual(t, s.dequeues.Load(), int64(100+10+2))
 	})
 }
 
@@ -145,49 +145,102 @@ func TestEachKeyThatAHandlerAsksForCountsOverall(t *testing.T) {
 	})
 }
 
-// contend has the job "both-0" need two busy limiters, and lets time pass until
-// done. Their permits come due half a minute apart, so they are never free at the
-// same time by chance.
-func (s *story) contend(done func() bool) {
+// settle waits until the limiters A and B have done all that they can at the present time.
+func (s *story) settle(jobs int) {
+	s.t.Helper()
+	s.awaitVisit("A")
+	s.awaitVisit("B")
+	eventually(s.t, "all is still", func() bool {
+		return s.still("A") && s.still("B") && s.count("retry")+len(s.started()) == jobs && s.still("A") && s.still("B")
+	})
+}
+
+// contend gives the limiters A and B a backlog each, and has some jobs need both.
+// B's permits come due a while after A's, so the two are never free at once by chance.
+func (s *story) contend(a, b jobthrottle.Limit, later time.Duration, backlog, both int) {
 	s.t.Helper()
 	s.Advance(0)
-	s.stacked(jobthrottle.PerMinute(1), jobthrottle.PerMinute(1), nil)
-	s.addType("A", "a", 30)
-	s.await(1, 29)
-	s.Advance(30 * time.Second)
-	s.addType("B", "b", 30)
-	s.addType("AB", "both", 1)
-	s.await(2, 59)
+	s.stacked(a, b, nil)
+	s.addType("A", "a", backlog)
+	s.await(1, backlog-1)
+	s.Advance(later)
+	s.addType("B", "b", backlog)
+	s.await(2, 2*backlog-2)
+	s.addType("AB", "both", both)
+	s.await(2, 2*backlog+both-2)
+}
 
-	for step := 0; !done(); step++ {
-		require.Less(s.t, step, 36)
-		s.Advance(30 * time.Second)
-		s.awaitVisit("A")
-		s.awaitVisit("B")
-		eventually(s.t, "all is still", func() bool {
-			return s.still("A") && s.still("B") && s.count("retry")+len(s.started()) == 61 && s.still("A") && s.still("B")
+func TestJobsThatNeedTwoBusyLimitersGetAKeysShare(t *testing.T) {
+	for _, window := range []time.Duration{time.Second, time.Hour, 24 * time.Hour} {
+		t.Run(window.String(), func(t *testing.T) {
+			tell(t, func(t *testing.T, s *story) {
+				s.contend(jobthrottle.Per(1, window), jobthrottle.Per(1, window), window/2, 12, 3)
+				for range 2 * 9 {
+					s.Advance(window / 2)
+					s.settle(27)
+				}
+				assert.Equal(t, 3, s.startsOf("both"), "in 9 windows, beside one other key")
+				assert.GreaterOrEqual(t, s.startsOf("a")+3, 9, "at most one of A's permits lay idle")
+				assert.GreaterOrEqual(t, s.startsOf("b")+3, 9)
+				s.costNothing()
+			})
 		})
 	}
 }
 
-func TestAJobThatNeedsTwoBusyLimitersIsNotStarved(t *testing.T) {
+func TestAGrantThatIsKeptForADeletedJobIsTakenBack(t *testing.T) {
 	tell(t, func(t *testing.T, s *story) {
-		s.contend(func() bool { return s.startsOf("both") == 1 })
-		assert.Less(t, s.startsOf("a"), 30, "it did not have to wait for the backlog to end")
-	})
-}
-
-func TestAJobThatHoldsOnNeverRestsAndLetsGoWhenDeleted(t *testing.T) {
-	tell(t, func(t *testing.T, s *story) {
-		s.contend(func() bool {
-			return s.rdb.Exists(t.Context(), "jobthrottle:v1:{A}:grants", "jobthrottle:v1:{B}:grants").Val() > 0
-		})
-		assert.Len(t, s.rdb.Keys(t.Context(), "*:line/*/~/both").Val(), 1, "it stands among no followers")
+		s.contend(jobthrottle.PerMinute(1), jobthrottle.PerMinute(1), 30*time.Second, 10, 1)
+		for s.rdb.Exists(t.Context(), "jobthrottle:v1:{A}:grants", "jobthrottle:v1:{B}:grants").Val() == 0 {
+			require.Zero(t, s.startsOf("both"))
+			s.Advance(30 * time.Second)
+			s.settle(21)
+		}
 		started := len(s.started())
 
 		require.NoError(t, s.Inspector().DeleteTask("default", "both-0"))
 		s.Advance(2 * time.Second)
-		s.await(started+1, 60-started-1)
+		s.await(started+1, 20-started-1)
+	})
+}
+
+func TestAStackOfACircuitARateAndSlotsKeepsOrderAndCostsOneMoreDequeue(t *testing.T) {
+	tell(t, func(t *testing.T, s *story) {
+		s.Advance(0)
+		th := s.process(jobthrottle.PerHour(10))
+		require.NoError(t, th.Define("slots", jobthrottle.Concurrent(1)))
+		hold := make(chan struct{})
+		h := jobthrottle.Wrap(s.job(func(context.Context, string) error { <-hold; return nil }),
+			throttlesexceptions.New(th, 5, time.Minute), ratelimited.New(th, "api"), ratelimited.New(th, "slots"))
+		s.serve(th, asynq.Config{Concurrency: 2}, h)
+		var want []string
+		for i := range 30 {
+			want = append(want, s.Enqueue(asynq.NewTask("job", nil), asynq.TaskID(fmt.Sprint(i))).ID)
+			eventually(t, "it has started or waits", func() bool { return len(s.started())+s.count("retry") == i+1 })
+		}
+		close(hold)
+		for started := 10; started <= 30; started += 10 {
+			s.await(started, 30-started)
+			s.Advance(time.Hour)
+		}
+		assert.Equal(t, want, s.startedIDs())
+		assert.LessOrEqual(t, s.dequeues.Load(), int64(2*30+3))
+	})
+}
+
+func TestAStackIsRememberedAcrossOtherMiddleware(t *testing.T) {
+	tell(t, func(t *testing.T, s *story) {
+		s.Advance(0)
+		th := s.process(jobthrottle.PerHour(3))
+		require.NoError(t, th.Define("inner", jobthrottle.PerMinute(1)))
+		s.add("a", 6)
+		s.serve(th, asynq.Config{Concurrency: 1}, limited(th, "api", flattening(limited(th, "inner", s.job(nil)))))
+		for i, step := range []time.Duration{time.Minute, time.Minute, time.Hour, time.Minute, time.Minute, 0} {
+			s.await(i+1, 5-i)
+			s.Advance(step)
+		}
+		assert.EqualValues(t, 6+5, s.dequeues.Load())
+		s.costNothing()
 	})
 }
 
@@ -200,7 +253,7 @@ func (s *story) still(name string) bool {
 	_, err := tx.Exec(ctx)
 	require.NoError(s.t, err)
 	for field, record := range holds.Val() {
-		if strings.HasPrefix(field, "grant ") && strings.Fields(record)[1] != "0" {
+		if strings.HasPrefix(field, "grant ") && !strings.HasSuffix(record, " elsewhere") {
 			return false
 		}
 	}

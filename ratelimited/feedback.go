@@ -12,42 +12,25 @@ import (
 	"github.com/jobthrottle/asynqthrottle/jobthrottle"
 )
 
-// admitted is the limiter and key of the innermost middleware around a handler.
-type admitted struct {
-	limiter *jobthrottle.Limiter
-	key     string
-}
+type permitKey struct{}
 
-type admittedKey struct{}
+// permitIn returns the permit of the innermost middleware around a handler, or nil.
+func permitIn(ctx context.Context) *jobthrottle.Permit {
+	permit, _ := ctx.Value(permitKey{}).(*jobthrottle.Permit)
+	return permit
+}
 
 // PauseKey is for a handler that the upstream has told to wait. It pauses the
 // job's key for d, on all workers, and returns the release for the handler to
-// return, so the job comes back at no cost. The limiter is that of the innermost
-// middleware; with none, or if Redis fails, only this job waits. A d of 0 or less
-// pauses nothing.
-func PauseKey(ctx context.Context, d time.Duration) error { return pause(ctx, d, false) }
+// return, so the job comes back at no cost and in its place. The limiter is that of
+// the innermost middleware. [jobthrottle.Permit.PushBack] has the details.
+func PauseKey(ctx context.Context, d time.Duration) error {
+	return permitIn(ctx).PushBack(ctx, d, false)
+}
 
 // PauseLimiter is [PauseKey] for every key of the limiter.
-func PauseLimiter(ctx context.Context, d time.Duration) error { return pause(ctx, d, true) }
-
-func pause(ctx context.Context, d time.Duration, everyKey bool) error {
-	d = max(d, 0)
-	reason := "The upstream asked to wait " + d.Round(time.Millisecond).String()
-	if a, ok := ctx.Value(admittedKey{}).(admitted); ok {
-		// The others must hear of it even if this job's time is up.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
-		defer cancel()
-		var err error
-		if everyKey {
-			err = a.limiter.Pause(ctx, d)
-		} else {
-			err = a.limiter.PauseKey(ctx, a.key, d)
-		}
-		if err != nil {
-			reason += "; other jobs were not paused: " + err.Error()
-		}
-	}
-	return jobthrottle.ReleaseBecause(d, reason)
+func PauseLimiter(ctx context.Context, d time.Duration) error {
+	return permitIn(ctx).PushBack(ctx, d, true)
 }
 
 // Feedback says how to obey an upstream's responses. The zero value is ready to use.
@@ -80,7 +63,7 @@ func (f Feedback) Check(ctx context.Context, resp *http.Response) error {
 	if !ok {
 		d = cmp.Or(max(f.Default, 0), 10*time.Second)
 	}
-	return pause(ctx, min(d, cmp.Or(max(f.Max, 0), time.Hour)), f.WholeLimiter)
+	return permitIn(ctx).PushBack(ctx, min(d, cmp.Or(max(f.Max, 0), time.Hour)), f.WholeLimiter)
 }
 
 func retryAfter(h http.Header) (time.Duration, bool) {

@@ -112,14 +112,65 @@ func TestA429CanPauseTheWholeLimiter(t *testing.T) {
 		assert.Contains(t, s.task("other").LastErr, "Limiter paused")
 
 		s.Advance(7 * time.Minute)
-		s.settle(tally{ran: 1, waiting: 1})
+		s.settle(tally{ran: 2})
 	})
 }
 
-func TestRetryAfterZeroPausesNothing(t *testing.T) {
+// refusing starts a worker whose upstream answers 429 while refuses says so.
+func (s *site) refusing(limit jobthrottle.Limit, retryAfter string, refuses func(id string) bool, opts ...ratelimited.Option) {
+	th := s.process(limit)
+	s.serve(th, ratelimited.New(th, "api", opts...)(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+		if id, _ := asynq.GetTaskID(ctx); s.ProcessTask(ctx, task) == nil && refuses(id) {
+			resp := response(http.StatusTooManyRequests, retryAfter, "")
+			return ratelimited.CheckResponse(ctx, &resp)
+		}
+		return nil
+	})))
+}
+
+func TestAnUpstreamThatNamesNoWaitGetsAPauseThatGrows(t *testing.T) {
+	for _, retryAfter := range []string{"0", "Wed, 21 Oct 2015 07:00:00 GMT"} {
+		t.Run(retryAfter, func(t *testing.T) {
+			onEachRedis(t, func(t *testing.T, s *site) {
+				s.add("", "a", "b", "c")
+				s.refusing(jobthrottle.Concurrent(1), retryAfter, func(string) bool { return true })
+				for i, seconds := range []time.Duration{1, 2, 4, 8, 16, 32, 60, 60} {
+					s.settle(tally{ran: i + 1, waiting: 3})
+					require.Regexp(t, "asked to wait "+(seconds*time.Second).String()+"$", s.task("a").LastErr)
+					s.Advance(seconds * time.Second)
+				}
+				assert.Empty(t, s.errorsHeard())
+			})
+		})
+	}
+}
+
+func TestAJobThatGetsA429KeepsItsPlace(t *testing.T) {
 	onEachRedis(t, func(t *testing.T, s *site) {
-		s.toldOnce(ratelimited.Feedback{}, "0")
-		s.settle(tally{ran: 1})
-		assert.Empty(t, s.errorsHeard())
+		s.add("", "1", "2", "3", "4")
+		s.refusing(jobthrottle.Concurrent(1), "30", func(string) bool { return len(s.runs()) == 1 || len(s.runs()) == 4 })
+		s.settle(tally{ran: 1, waiting: 4})
+		s.Advance(30 * time.Second)
+		s.settle(tally{ran: 4, waiting: 2})
+		s.Advance(30 * time.Second)
+		s.settle(tally{ran: 6})
+		assert.Equal(t, []string{"1", "1", "2", "3", "3", "4"}, s.runs())
+	})
+}
+
+func TestMaxWaitEndsAJobThatAlwaysGetsA429(t *testing.T) {
+	onEachRedis(t, func(t *testing.T, s *site) {
+		s.add("", "a")
+		s.refusing(jobthrottle.PerHour(100), "1800", func(string) bool { return true }, ratelimited.MaxWait(50*time.Minute))
+		for ran := 1; ran <= 2; ran++ {
+			s.settle(tally{ran: ran, waiting: 1})
+			s.Advance(30 * time.Minute)
+		}
+		s.settle(tally{ran: 3, archived: 1})
+		require.Len(t, s.errorsHeard(), 1)
+		assert.ErrorIs(t, s.errorsHeard()[0], jobthrottle.ErrWaitedTooLong)
+		assert.Contains(t, s.task("a").LastErr, "The upstream asked to wait 30m0s")
+		s.Advance(30 * time.Minute)
+		assert.Equal(t, 99, s.remaining(s.process(jobthrottle.PerHour(100)), "api"), "the last call stays spent")
 	})
 }

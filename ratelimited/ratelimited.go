@@ -5,7 +5,6 @@ package ratelimited
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -44,29 +43,19 @@ func FromHeader(th *jobthrottle.Throttler, opts ...Option) asynq.MiddlewareFunc 
 
 func middleware(th *jobthrottle.Throttler, opts []Option, limiterOf func(*asynq.Task) *jobthrottle.Limiter) asynq.MiddlewareFunc {
 	p := newPolicy(opts)
-	return func(next asynq.Handler) asynq.Handler {
-		return th.Releasable(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+	return th.Middleware(jobthrottle.Layer{
+		Request: func(ctx context.Context, task *asynq.Task) (*jobthrottle.Request, error) {
 			limiter := limiterOf(task)
 			if limiter == nil || !p.applies(ctx, task) {
-				return next.ProcessTask(ctx, task)
+				return nil, nil
 			}
 			key, call, err := p.request(ctx, task)
-			if err != nil {
-				return jobthrottle.BeforeStart(err)
-			}
-			permit, err := limiter.Admit(ctx, key, call...)
-			if err != nil {
-				return err
-			}
-			outcome := jobthrottle.Neither
-			defer func() { permit.Done(outcome) }()
-			err = next.ProcessTask(context.WithValue(permit.Context(), admittedKey{}, admitted{limiter, key}), task)
-			if errors.Is(err, jobthrottle.ErrNotStarted) {
-				outcome = jobthrottle.NotStarted
-			}
-			return err
-		}))
-	}
+			return limiter.Request(key, call...), err
+		},
+		Run: func(ctx context.Context, task *asynq.Task, permit *jobthrottle.Permit, next asynq.Handler) error {
+			return next.ProcessTask(context.WithValue(ctx, permitKey{}, permit), task)
+		},
+	})
 }
 
 func (p *policy) applies(ctx context.Context, task *asynq.Task) bool {

@@ -36,27 +36,22 @@ func New(th *jobthrottle.Throttler, maxFailures int, decay time.Duration, opts .
 	if err != nil {
 		panic(fmt.Errorf("throttlesexceptions: %w", err))
 	}
-	admit := func(ctx context.Context, task *asynq.Task) (*jobthrottle.Permit, error) {
-		key, err := p.key(ctx, task)
-		if err != nil {
-			return nil, jobthrottle.BeforeStart(err)
-		}
-		circuit, err := th.Circuit(cmp.Or(p.name, task.Type()), maxFailures, decay)
-		if err != nil {
-			return nil, jobthrottle.BeforeStart(err)
-		}
-		return circuit.Admit(ctx, key, p.call...)
-	}
-	return func(next asynq.Handler) asynq.Handler {
-		return th.Releasable(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
-			permit, err := admit(ctx, task)
+	return th.Middleware(jobthrottle.Layer{
+		Request: func(ctx context.Context, task *asynq.Task) (*jobthrottle.Request, error) {
+			key, err := p.key(ctx, task)
 			if err != nil {
-				return err
+				return nil, err
 			}
-			a := &attempt{policy: p, ctx: ctx, permit: permit}
-			return a.run(next, task)
-		}))
-	}
+			circuit, err := th.Circuit(cmp.Or(p.name, task.Type()), maxFailures, decay)
+			if err != nil {
+				return nil, err
+			}
+			return circuit.Request(key, p.call...), nil
+		},
+		Run: func(ctx context.Context, task *asynq.Task, permit *jobthrottle.Permit, next asynq.Handler) error {
+			return (&attempt{policy: p, ctx: ctx, permit: permit}).run(next, task)
+		},
+	})
 }
 
 // attempt is one run of a handler under a circuit's permit.
@@ -76,12 +71,11 @@ func (a *attempt) run(next asynq.Handler, task *asynq.Task) error {
 	defer func() {
 		// A panic is not recovered, so that asynq reports it as it was.
 		a.judged.Do(func() { a.count(errPanic) })
-		a.permit.Done(jobthrottle.Neither) // if it was an option's function that panicked
 		if !a.timedOut() {
 			stop()
 		}
 	}()
-	err := next.ProcessTask(a.permit.Context(), task)
+	err := next.ProcessTask(a.ctx, task)
 	if err == nil && a.timedOut() {
 		// The service was too slow, but the work is done. If the deadline was
 		// another middleware's, an error from here would have it done again.

@@ -16,7 +16,8 @@ type Hooks struct {
 	// the server waits with a free slot, it is called several times a second. It
 	// must be quick, and must not call the Conn.
 	Polled func(queue string, at time.Time)
-	// Abandoned is called for a delivery that ended with seats still unsettled.
+	// Abandoned is called for a delivery that came with seats, and ended without
+	// [Delivery.Park] or [Delivery.OnEnd].
 	Abandoned func(*Delivery)
 	// Halted, which may be nil, keeps the server from taking tasks while it is true.
 	Halted func() bool

@@ -32,7 +32,7 @@ type Delivery struct {
 	metGates bool
 	parking  *Parking
 	retryAt  time.Time
-	settled  bool
+	onEnd func()
 	quiet    bool
 }
 
@@ -109,12 +109,12 @@ type Parking struct {
 	Ticket Ticket
 }
 
-// Park moves the task to the retry set, counting nothing, and settles the
-// delivery. Call it from asynq's ErrorHandler: it returns when Redis has the task
+// Park moves the task to the retry set, counting nothing.
+// Call it from asynq's ErrorHandler: it returns when Redis has the task
 // or the lease has run out, and the retry or archive call that follows is left out.
 func (d *Delivery) Park(p Parking) {
 	d.mu.Lock()
-	d.parking, d.settled, d.quiet = &p, true, true
+	d.parking, d.quiet = &p, true
 	leaseEnd := d.leaseEnd
 	d.mu.Unlock()
 
@@ -150,25 +150,25 @@ func (d *Delivery) Failing(retryAt time.Time) {
 	d.retryAt = retryAt
 }
 
-// Settle says that the seats of the task's ticket have been dealt with, so
-// [Hooks.Abandoned] is not called.
-func (d *Delivery) Settle() {
+// OnEnd has f called, in place of [Hooks.Abandoned], when asynq has ended the delivery.
+func (d *Delivery) OnEnd(f func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.settled = true
+	d.onEnd = f
 }
 
 // standing is a snapshot of what a delivery has been told.
 type standing struct {
 	leaseEnd, retryAt        time.Time
 	parking                  *Parking
-	metGates, settled, quiet bool
+	onEnd func()
+	metGates, quiet bool
 }
 
 func (d *Delivery) standing() standing {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return standing{d.leaseEnd, d.retryAt, d.parking, d.metGates, d.settled, d.quiet}
+	return standing{d.leaseEnd, d.retryAt, d.parking, d.onEnd, d.metGates, d.quiet}
 }
 
 func (d *Delivery) extendLease(end time.Time) {

@@ -29,7 +29,9 @@ func (s *server) end(d *Delivery, call call) *redis.Cmd {
 	}
 	s.learn(d.Type, st.metGates)
 	s.release(d, !known)
-	if !st.settled && len(d.Ticket.Seats) > 0 {
+	if st.onEnd != nil {
+		st.onEnd()
+	} else if st.parking == nil && len(d.Ticket.Seats) > 0 {
 		s.conn.hooks.Abandoned(d)
 	}
 	return cmd

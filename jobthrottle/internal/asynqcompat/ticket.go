@@ -27,8 +27,6 @@ type Ticket struct {
 	Failed int64
 	// Releases counts this attempt's releases.
 	Releases int
-	// Bounces counts the times that one gate woke the task and another refused it.
-	Bounces int
 	// Ran says that the handler has run, in this attempt or an earlier one.
 	Ran bool
 	// Pushbacks counts the upstream's refusals in a row.
@@ -44,6 +42,14 @@ type Seat struct {
 	Cost       int64
 }
 
+// SameNeed reports whether two seats are for the same permit, by whatever route.
+func (s Seat) SameNeed(other Seat) bool {
+	return s.Gate == other.Gate && s.Key == other.Key && s.Cost == other.Cost
+}
+
+// Size returns the most bytes that the seat takes in a ticket.
+func (s Seat) Size() int { return len(s.Gate) + len(s.Key) + len(s.Route) + 17 }
+
 // Op returns an operation of some kind on the task that has this seat.
 func (s Seat) Op(kind store.Kind, queue store.Queue, id string) store.Op {
 	return store.Op{Kind: kind, Key: s.Key, Cost: s.Cost, Job: store.Job{Queue: queue, Task: store.Escape(id), Route: s.Route}}
@@ -51,7 +57,7 @@ func (s Seat) Op(kind store.Kind, queue store.Queue, id string) store.Op {
 
 func (t Ticket) encode() string {
 	short := func(at int64) string { return strconv.FormatInt(at, 36) }
-	text := fmt.Sprintf("%s %s %s %d %d", short(t.Since), short(t.Arrival), short(t.Failed), t.Releases, t.Bounces)
+	text := fmt.Sprintf("%s %s %s %d 0", short(t.Since), short(t.Arrival), short(t.Failed), t.Releases) // the 0 is for released workers
 	for _, s := range t.Seats {
 		text += fmt.Sprintf(" %s,%s,%s,%d", s.Gate, s.Key, s.Route, s.Cost)
 	}
@@ -96,7 +102,7 @@ func parseTicket(text string, notes []byte) Ticket {
 	}
 	t := Ticket{
 		Since: number(parts[0], 36), Arrival: number(parts[1], 36), Failed: number(parts[2], 36),
-		Releases: int(number(parts[3], 10)), Bounces: int(number(parts[4], 10)),
+		Releases: int(number(parts[3], 10)),
 	}
 	for _, part := range parts[5:] {
 		f := strings.Split(part, ",")

@@ -52,7 +52,17 @@ func (l Limiter) Resolve(ctx context.Context, key string, opts Options) (Request
 	return r, nil
 }
 
-// AtCircuit is [Limiter.Resolve] for a circuit.
+// ForJob is Resolve for a job, whose cost must fit the limits.
+func (l Limiter) ForJob(ctx context.Context, key string, opts Options) (Request, error) {
+	r, err := l.Resolve(ctx, key, opts)
+	if err == nil {
+		r.Def.Announce()
+		err = r.CheckCost()
+	}
+	return r, err
+}
+
+// AtCircuit is [Limiter.ForJob] for a circuit.
 func AtCircuit(c *catalog.Catalog, circuit catalog.Circuit, key string, opts Options) (Request, error) {
 	err := opts.Check()
 	if c.Gates.Closed() {

@@ -3,12 +3,14 @@
 package catalog
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/gate"
@@ -22,6 +24,8 @@ const MaxNameBytes = 256
 type Catalog struct {
 	Gates     *gate.Set
 	publisher *publisher
+
+	revision atomic.Int64
 
 	mu       sync.RWMutex
 	limiters map[string]*Definition
@@ -80,6 +84,7 @@ func (c *Catalog) install(defs map[string]*Definition) error {
 	if c.Gates.Closed() {
 		return fault.ErrClosed
 	}
+	c.revision.Add(1)
 	for name, def := range defs {
 		old := c.limiters[name]
 		if old != nil && def.dynamic == nil && reflect.DeepEqual(old.rules, def.rules) && reflect.DeepEqual(old.keys, def.keys) {
@@ -108,6 +113,37 @@ func (c *Catalog) Limiter(name string) (*Definition, error) {
 		return def, nil
 	}
 	return nil, fmt.Errorf("%w: limiter %.256q", fault.ErrUndefined, name)
+}
+
+// Revision changes whenever limiters are defined, even as they were.
+func (c *Catalog) Revision() int64 { return c.revision.Load() }
+
+// DefinitionOf returns nil unless the gate is a limiter that this process has defined.
+func (c *Catalog) DefinitionOf(id store.GateID) *Definition {
+	if id.IsCircuit() {
+		return nil
+	}
+	return c.Lookup(id.Name())
+}
+
+// PlanOf returns a key's limits at a gate, for a job that is not at hand. It
+// returns nil if only the job could tell.
+func (c *Catalog) PlanOf(ctx context.Context, id store.GateID, key store.Token) *store.Plan {
+	def := c.DefinitionOf(id)
+	switch {
+	case def == nil:
+		return c.Gates.Gate(id).Circuit.Load()
+	case !def.Dynamic():
+		return def.FixedRules(key).Plan
+	case store.Key(key.Text()) != key:
+		return nil // it is hashed
+	}
+	// The function may need something that only a task's context has.
+	var rules *Rules
+	if fault.Catch(func() { rules, _ = def.RulesFor(ctx, key.Text()) }) != nil || rules == nil {
+		return nil
+	}
+	return rules.Plan
 }
 
 // Published returns this process's limiters and circuits, as operators see them.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"strings"
 
 	"github.com/hibiken/asynq"
@@ -70,6 +71,17 @@ func FromRedis(ctx context.Context, err error) error {
 	default:
 		return Unavailable(err)
 	}
+}
+
+// Catch runs a user's function, and returns its panic as an error.
+func Catch(f func()) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	f()
+	return nil
 }
 
 // Cause shortens the cause of a failure, or the reason for a change, to what is stored.

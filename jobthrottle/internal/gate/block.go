@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"context"
 	"sync"
 	"time"
 
@@ -56,27 +57,29 @@ func countedKey(plan *store.Plan, key store.Token) store.Token {
 	return store.None
 }
 
-// Take returns the stamp of a permit from the block. Failing that, it may order
+// Take returns a permit from the block. Failing that, it may order
 // a new block, and the caller must then call Admitted or Refused.
-func (b *Blocks) Take(plan *store.Plan, key store.Token, cost int64, now time.Time) (stamp store.Stamp, ok bool, order BlockOrder) {
+func (b *Blocks) Take(ctx context.Context, plan *store.Plan, key store.Token, cost int64, now time.Time) (*Permit, BlockOrder) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	key = countedKey(plan, key)
-	if age := now.Sub(b.period); b.plan != plan.Text || b.key != key || age > 2*store.BlockSpan {
-		b.plan, b.key, b.period, b.jobs, b.lastJobs = plan.Text, key, now, 0, 0
+	counted := countedKey(plan, key)
+	if age := now.Sub(b.period); b.plan != plan.Text || b.key != counted || age > 2*store.BlockSpan {
+		b.plan, b.key, b.period, b.jobs, b.lastJobs = plan.Text, counted, now, 0, 0
 	} else if age > store.BlockSpan {
 		b.period, b.jobs, b.lastJobs = now, 0, b.jobs
 	}
-	if b.left >= cost && now.Before(b.ends) && b.op.Plan.Text == plan.Text && countedKey(plan, b.op.Key) == key {
+	if b.left >= cost && now.Before(b.ends) && b.op.Plan.Text == plan.Text && countedKey(plan, b.op.Key) == counted {
 		b.left -= cost
 		b.jobs++
-		return b.op.Stamp, true, BlockOrder{}
+		p := NewPermit(ctx, b.gate, store.Op{Plan: plan, Key: key, Cost: cost, Stamp: b.op.Stamp})
+		p.fromBlock, p.StartBy = true, now.Add(p.Op.Margin/2)
+		return p, BlockOrder{}
 	}
 	if jobs := max(b.jobs, b.lastJobs); jobs >= busyJobs && !b.asking {
 		b.asking = true
-		return store.Stamp{}, false, BlockOrder{Spare: min(2*jobs, largestBlock) * cost, epoch: b.epoch}
+		return nil, BlockOrder{Spare: min(2*jobs, largestBlock) * cost, epoch: b.epoch}
 	}
-	return store.Stamp{}, false, BlockOrder{}
+	return nil, BlockOrder{}
 }
 
 // Refused notes that Redis gave no permit.
@@ -88,16 +91,16 @@ func (b *Blocks) Refused(order BlockOrder) {
 }
 
 // Admitted notes a permit from Redis, and the spare ones that came with it.
-func (b *Blocks) Admitted(order BlockOrder, op store.Op, spare int64, sent time.Time) {
+func (b *Blocks) Admitted(order BlockOrder, op store.Op, sent time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.asking = b.asking && order.Spare == 0
 	b.jobs++
-	if spare == 0 {
+	if op.Spare == 0 {
 		return
 	}
 	b.giveBack()
-	b.op, b.left, b.ends = op, spare, sent.Add(store.BlockSpan)
+	b.op, b.left, b.ends = op, op.Spare, sent.Add(store.BlockSpan)
 	if order.epoch != b.epoch || b.gate.Set.Closed() {
 		b.giveBack()
 		return

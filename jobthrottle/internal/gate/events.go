@@ -1,9 +1,11 @@
 package gate
 
 import (
+	"log/slog"
 	"slices"
 	"time"
 
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
 )
 
@@ -68,8 +70,15 @@ func (g *Gate) Decided(plan *store.Plan, key store.Token, e Event) {
 	e.Name, e.Circuit = g.Name, g.ID.IsCircuit()
 	for _, l := range g.Set.listening() {
 		if l.Decision != nil {
-			l.Decision(e)
+			g.Set.tell(func() { l.Decision(e) })
 		}
+	}
+}
+
+// tell calls a user's observer, which must not be able to fail a decision or end the process.
+func (s *Set) tell(observer func()) {
+	if err := fault.Catch(observer); err != nil {
+		s.Log.Sometimes(slog.LevelError, "jobthrottle: an Observer panicked", "error", err)
 	}
 }
 
@@ -77,7 +86,7 @@ func (s *Set) called(took time.Duration, err error) {
 	s.Health.note(err)
 	for _, l := range s.listening() {
 		if l.RedisCall != nil {
-			l.RedisCall(took, err)
+			s.tell(func() { l.RedisCall(took, err) })
 		}
 	}
 }

@@ -46,6 +46,15 @@ func (p *Permit) KeepLease(terms LeaseTerms) {
 	}
 }
 
+// awaitEnd gives a handler that a shutdown has interrupted a moment to return.
+// If the process exited first, the job would wait a lease for its own slot.
+func (p *Permit) awaitEnd() {
+	select {
+	case <-p.done:
+	case <-time.After(min(Timeout, p.Gate.Set.Lease)):
+	}
+}
+
 // Lost reports whether the permit's context ended for want of its lease.
 func (p *Permit) Lost() bool {
 	cause := context.Cause(p.ctx)
@@ -76,11 +85,15 @@ func (p *Permit) renew(asked context.Context, terms LeaseTerms) {
 			return
 		case <-set.Life.Done():
 			p.cancel(fault.ErrClosed)
+			if terms.Job && asked.Err() != nil {
+				p.awaitEnd()
+			}
 			return
 		case <-abandoned:
 			abandoned, graceOver = nil, time.After(set.Lease)
 		case <-graceOver:
 			p.End(store.Neither, "")
+			return
 		case <-next.C:
 			sent := set.Clock.Now()
 			ctx, cancel := context.WithTimeout(set.Life, Timeout)

@@ -13,15 +13,14 @@ import (
 type Permit struct {
 	Gate *Gate    // nil if nothing was taken
 	Op   store.Op // that took it, with its stamp
-	// FromBlock says that the permit was taken ahead, on a busy gate.
-	FromBlock bool
 	// StartBy is the latest start that the stamp is sure to cover.
 	StartBy time.Time
 
-	ctx    context.Context
-	cancel context.CancelCauseFunc // nil without a lease
-	ended  atomic.Bool
-	done   chan struct{} // closed at the end of a permit with a lease
+	ctx             context.Context
+	cancel          context.CancelCauseFunc // nil without a lease
+	fromBlock       bool                    // it was taken ahead, on a busy gate
+	ended, refunded atomic.Bool
+	done            chan struct{} // closed at the end of a permit with a lease
 }
 
 // NewPermit returns the permit that op took at g, which is nil if it took nothing.
@@ -41,7 +40,7 @@ func (p *Permit) End(outcome store.Outcome, cause string) {
 		return
 	}
 	if p.done != nil {
-		close(p.done)
+		defer close(p.done)
 		defer p.cancel(nil)
 	}
 	g, circuit := p.Gate, p.Gate.ID.IsCircuit()
@@ -49,14 +48,14 @@ func (p *Permit) End(outcome store.Outcome, cause string) {
 	switch {
 	case circuit && outcome == store.Success:
 		op.Outcome = store.Success
-		if p.FromBlock && g.Blocks.succeeded(op) {
+		if p.fromBlock && g.Blocks.succeeded(op) {
 			return
 		}
 	case circuit && outcome == store.Failure:
 		op.Outcome, op.Text = store.Failure, store.Escape(fault.Cause(cause))
 		g.Blocks.Flush()
 		defer g.Blocks.Flush() // a block may have been on its way
-	case !circuit && outcome == store.Unstarted:
+	case !circuit && outcome == store.Unstarted && !p.refunded.Swap(true):
 		op.Outcome = store.Unstarted
 	case p.done == nil:
 		return // there is nothing to free or to tell
@@ -70,6 +69,22 @@ func (p *Permit) End(outcome store.Outcome, cause string) {
 		g.Abandon(op)
 	}
 	g.Waiters.Signal(op.Plan, op.Key)
+}
+
+// Refund gives the permit back, even if it has been ended.
+func (p *Permit) Refund() {
+	p.End(store.Unstarted, "")
+	if p.Gate != nil && !p.Gate.ID.IsCircuit() && !p.refunded.Swap(true) {
+		p.Gate.Store.Send(store.Op{Kind: store.Settle, Plan: p.Op.Plan, Key: p.Op.Key, Cost: p.Op.Cost, Stamp: p.Op.Stamp, Outcome: store.Unstarted})
+	}
+}
+
+// Early returns how long the work must wait because its job was woken early.
+func (p *Permit) Early() time.Duration {
+	if p.fromBlock || p.Op.Spare > 0 {
+		return 0 // a block is stamped at its end, and may be used before
+	}
+	return p.Op.Delay
 }
 
 // RestampIfLate counts a job's permit from now, if a slow reply or an inner gate

@@ -29,8 +29,11 @@ const (
 type Config struct {
 	Prefix string
 	Lease  time.Duration
-	Log    *quiet.Log
-	Clock  clock.Clock
+	Margin time.Duration
+	// QueueRedis holds asynq's queues.
+	QueueRedis redis.UniversalClient
+	Log        *quiet.Log
+	Clock      clock.Clock
 }
 
 // Set is the gates of one process, and the goroutines that work for them. It is
@@ -45,6 +48,7 @@ type Set struct {
 	end       context.CancelFunc
 	closeOnce sync.Once
 	routines  sync.WaitGroup
+	realm     atomic.Pointer[store.Token]
 	listeners atomic.Pointer[[]*Listener]
 
 	mu    sync.RWMutex

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
@@ -19,9 +18,8 @@ import (
 
 // Fleet is the limiters and circuits that any process has published.
 type Fleet struct {
-	Catalog    *catalog.Catalog
-	Queues     *asynqcompat.Queues
-	QueueRedis redis.UniversalClient
+	Catalog *catalog.Catalog
+	Queues  *asynqcompat.Queues
 }
 
 // statusReaders leaves most of a client's connections, of which go-redis has 10

@@ -74,14 +74,17 @@ func (f *Fleet) addWait(ctx context.Context, s *Task) error {
 		return err
 	}
 	s.Waited = f.Catalog.Gates.Ago(ticket.Since)
-	if len(ticket.Seats) == 0 {
-		return nil
+	// A job with several gates is shown at the first in whose line it stands.
+	for _, seat := range ticket.Seats {
+		if err := f.addPlace(ctx, s, seat); err != nil || s.Place > 0 {
+			return err
+		}
 	}
-	return f.addPlace(ctx, s, ticket.Seats[0])
+	return nil
 }
 
 func (f *Fleet) addPlace(ctx context.Context, s *Task, seat asynqcompat.Seat) error {
-	realm, err := f.Catalog.Gates.Store.KnownRealm(ctx, f.QueueRedis)
+	realm, err := f.Catalog.Gates.Store.KnownRealm(ctx, f.Catalog.Gates.QueueRedis)
 	if err != nil {
 		return err
 	}

@@ -31,11 +31,12 @@ type Wake struct {
 	Queue   Queue
 	Task    Token
 	Earlier int64 // how often it has been woken for this grant, and has not come
+	Last bool // no job is known to stand behind it
 }
 
-// Held reports whether the job keeps its grant while it waits at another gate.
+// Kept reports whether the job keeps its grant while it waits at another gate.
 // It is then not to be woken, only looked for.
-func (w Wake) Held() bool { return w.Earlier < 0 }
+func (w Wake) Kept() bool { return w.Earlier < 0 }
 
 // Granter is one worker's visits to a gate. It is not safe for concurrent use.
 type Granter struct {
@@ -78,7 +79,7 @@ func (v *Granter) Visit(ctx context.Context, realm Token, queues []Served, retur
 	visit := Visit{Empty: next < 0, Next: micros(max(next, 0))}
 	for _, row := range texts(reply[2]) {
 		f := words(row)
-		visit.Wakes = append(visit.Wakes, Wake{Queue: Queue(f.text()), Task: f.token(), Earlier: f.int()})
+		visit.Wakes = append(visit.Wakes, Wake{Queue: Queue(f.text()), Task: f.token(), Earlier: f.int(), Last: f.flag()})
 	}
 	v.remember(texts(reply[3]))
 	return visit, nil

@@ -56,33 +56,47 @@ func (c *counter) woken() (tasks []store.Token) {
 
 var onePerSecond = store.Limit{Algorithm: store.Fixed, Count: 1, Window: time.Second}
 
-func TestFollowersOfAnyKeyRestUntilTheOtherGateSendsAJobOver(t *testing.T) {
-	atCounter(t, onePerSecond, func(t *testing.T, c *counter) {
-		from := func(key store.Token) store.Op {
-			return store.Op{Key: key, Job: store.Job{Route: "other"}, Via: "other", Span: 15 * time.Second}
-		}
-		require.Equal(t, store.Admitted, c.send(store.Admit, "running", from("a")))
-		require.Equal(t, store.Exhausted, c.send(store.Admit, "follower", from("a")))
-		c.send(store.Leave, "bounced", from("b"))
-		c.Advance(time.Second)
-		require.Empty(t, c.woken())
 
+
+// ofStack is a job of one stack, which arrived at a time.
+func ofStack(since int64) store.Op {
+	return store.Op{Key: "a", Job: store.Job{Route: "stack"}, Since: since, Span: 15 * time.Second}
+}
+
+func TestALineThatYieldsKeepsItsTurnAndRestsUntilTheOtherGateSendsItsJob(t *testing.T) {
+	atCounter(t, onePerSecond, func(t *testing.T, c *counter) {
 		c.send(store.Spend, "", store.Op{})
-		require.Equal(t, store.Exhausted, c.send(store.Admit, "bounced", from("b")))
-		c.Advance(time.Second)
-		require.Equal(t, []store.Token{"follower"}, c.woken())
+		c.send(store.Admit, "first", ofStack(1))
+		c.send(store.Admit, "follower", ofStack(2))
+		for _, task := range []store.Token{"b1", "b2", "b3"} {
+			c.send(store.Admit, task, store.Op{Key: "b"})
+		}
+		next := func() store.Token {
+			c.Advance(time.Second)
+			woken := c.woken()
+			require.Len(t, woken, 1)
+			return woken[0]
+		}
+		require.EqualValues(t, "first", next())
+		c.send(store.Yield, "first", ofStack(1))
+		require.Equal(t, []store.Token{"b1"}, c.woken(), "the permit does not lie idle")
+		c.send(store.Admit, "b1", store.Op{Key: "b", Since: 1})
+		require.EqualValues(t, "b2", next())
+		c.send(store.Admit, "b2", store.Op{Key: "b", Since: 1})
+
+		require.Equal(t, store.Exhausted, c.send(store.Book, "first", ofStack(1)))
+		require.EqualValues(t, "first", next())
 	})
 }
 
 func TestAJobFromAnotherGateLeavesWhatALargerCostIsSavingUp(t *testing.T) {
 	atCounter(t, store.Limit{Algorithm: store.Tokens, Count: 3, Window: time.Second, Extra: 1}, func(t *testing.T, c *counter) {
-		sentOver := store.Op{Key: "small", Job: store.Job{Route: "other"}, Via: "other"}
 		c.send(store.Spend, "", store.Op{Cost: 3})
 		require.Equal(t, store.Exhausted, c.send(store.Admit, "large", store.Op{Cost: 3}))
 		require.Empty(t, c.woken())
 
 		c.Advance(time.Second)
-		require.Equal(t, store.Behind, c.send(store.Admit, "small", sentOver))
+		require.Equal(t, store.Behind, c.send(store.Book, "small", ofStack(1)))
 		require.Empty(t, c.woken())
 		c.Advance(2 * time.Second)
 		require.Equal(t, []store.Token{"large"}, c.woken())
@@ -113,9 +127,10 @@ func TestAQueueWhoseWorkersComeLateGoesLastForAWhile(t *testing.T) {
 }
 
 // A job that came sooner would find no grant at the other gate, and lose this one.
-func TestAHeldGrantIsOnlyLookedForUntilItLapses(t *testing.T) {
-	atCounter(t, onePerSecond, func(t *testing.T, c *counter) {
-		c.send(store.Leave, "holder", store.Op{Hold: 32 * time.Second})
+func TestAKeptGrantIsOnlyLookedForUntilItLapses(t *testing.T) {
+	atCounter(t, store.Limit{Algorithm: store.Fixed, Count: 1, Window: time.Minute}, func(t *testing.T, c *counter) {
+		c.send(store.Book, "holder", store.Op{Since: 1})
+		c.send(store.Yield, "holder", store.Op{Since: 1, Span: 30 * time.Second, Turn: true})
 		for _, step := range []struct {
 			after time.Duration
 			held  bool
@@ -124,7 +139,7 @@ func TestAHeldGrantIsOnlyLookedForUntilItLapses(t *testing.T) {
 			visit, err := c.granter.Visit(t.Context(), realm, nil, nil)
 			require.NoError(t, err)
 			require.Len(t, visit.Wakes, 1)
-			require.Equal(t, step.held, visit.Wakes[0].Held())
+			require.Equal(t, step.held, visit.Wakes[0].Kept())
 		}
 	})
 }

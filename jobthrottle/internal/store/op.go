@@ -11,6 +11,9 @@ const (
 	Peek     Kind = "peek"
 	Admit    Kind = "admit"
 	Try      Kind = "try"
+	Stand    Kind = "stand"
+	Book     Kind = "book"
+	Yield    Kind = "yield"
 	Replan   Kind = "replan"
 	Locate   Kind = "locate"
 	Leave    Kind = "leave"
@@ -56,7 +59,7 @@ type Stamp struct {
 type Job struct {
 	Queue Queue
 	Task  Token
-	Route Token // the other gate that the job was last sent back from
+	Route Token // names the job's stack if that has several limiters; see [Route]
 }
 
 // PauseRoute is the route of the jobs that wait only for the end of a pause. See [Try].
@@ -71,13 +74,13 @@ type Op struct {
 	Stamp
 	Job
 	Since   int64 // the job's first arrival, in microseconds
-	Via     Token
 	Spare   int64
 	Outcome Outcome
 	Text    Token
 	Span    time.Duration
-	Hold    time.Duration
 	Paid    int64
+	Turn    bool // the job's line has had its turn at every gate that refused it
+	Last    bool // the job was the last of its line at the gate that granted it
 }
 
 // plain reports whether allow.lua can decide the operation.
@@ -103,12 +106,12 @@ func (op *Op) appendTo(o object) object {
 	o.text("task", string(op.Task))
 	o.text("route", string(op.Route))
 	o.number("since", op.Since)
-	o.text("via", string(op.Via))
 	o.number("spare", op.Spare)
 	o.text("outcome", string(op.Outcome))
 	o.text("text", string(op.Text))
 	o.span("span", op.Span)
-	o.span("hold", op.Hold)
+	o.flag("turn", op.Turn)
+	o.flag("last", op.Last)
 	o.number("paid", op.Paid)
 	return append(o, '}')
 }
@@ -139,6 +142,7 @@ type Reply struct {
 	Delay    time.Duration // how long an admitted job must wait before it starts
 	Spare    int64         // extra permits taken for the next [BlockSpan]
 	Granted  bool          // the job holds a grant
+	Turn     bool          // the job's line has had its turn, and stands at the front
 	Tripped  bool          // the circuit is not closed
 	Text     Token         // a pause's reason, a circuit's last cause, or a line's plan
 	Now      int64         // Redis's clock in microseconds
@@ -174,6 +178,8 @@ func decodeReply(row string, now int64) (Reply, bool) {
 			r.Spare = value.int()
 		case "granted":
 			r.Granted = value.flag()
+		case "turn":
+			r.Turn = value.flag()
 		case "tripped":
 			r.Tripped = value.flag()
 		case "text":

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -100,9 +101,10 @@ func (id GateID) IsCircuit() bool { return strings.HasPrefix(string(id), circuit
 // Name returns the name that the user gave the gate.
 func (id GateID) Name() string { return Token(strings.TrimPrefix(string(id), circuitMark)).Text() }
 
-// Route returns the short name by which other gates know a gate and key.
-func Route(id GateID, key Token) Token {
-	sum := sha256.Sum256([]byte(string(id) + " " + string(key)))
+// Route returns the short name of a stack: the jobs of one queue that need the
+// same limiters and keys, in any order.
+func Route(queue string, needs []string) Token {
+	sum := sha256.Sum256([]byte(queue + "\n" + strings.Join(slices.Sorted(slices.Values(needs)), "\n")))
 	return Token(hex.EncodeToString(sum[:4]))
 }
 

@@ -39,6 +39,13 @@ func (o *object) number(name string, value int64) {
 	}
 }
 
+func (o *object) flag(name string, value bool) {
+	if value {
+		o.name(name)
+		*o = append(*o, "true"...)
+	}
+}
+
 func (o *object) span(name string, value time.Duration) { o.number(name, toMicros(value)) }
 
 // toMicros rounds up, so that a short span is not taken for none.

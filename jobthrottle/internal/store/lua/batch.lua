@@ -23,8 +23,8 @@ local REPLAY_TTL_MS = 60000 -- longer than go-redis goes on retrying
 
 -- What a field is when an op does not set it.
 local UNSET = { __index = {
-  plan = NONE, key = NONE, lease = NONE, queue = NONE, task = NONE, route = NONE, via = NONE, outcome = NONE, text = NONE,
-  cost = 0, since = 0, at = 0, delay = 0, margin = 0, spare = 0, span = 0, hold = 0, paid = 0,
+  plan = NONE, key = NONE, lease = NONE, queue = NONE, task = NONE, route = NONE, outcome = NONE, text = NONE,
+  cost = 0, since = 0, at = 0, delay = 0, margin = 0, spare = 0, span = 0, paid = 0,
 } }
 
 local function encode(reply)

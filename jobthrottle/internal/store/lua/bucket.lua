@@ -146,7 +146,12 @@ local function slowest(list, cost, wait_for)
   return index, min(longest, FOREVER)
 end
 
+-- A closed circuit, like a plan with no limits, has room for any number of jobs.
+local function boundless(list)
+  return #list == 0 or list[1].open_until == 0
+end
+
 return {
-  limits_of = limits_of, name_of = name_of, open_plan = open_plan, save = save, units = units,
+  boundless = boundless, limits_of = limits_of, name_of = name_of, open_plan = open_plan, save = save, units = units,
   take_all = take_all, tightest = tightest, hinted_wait = hinted_wait, slowest = slowest,
 }

@@ -8,8 +8,8 @@
 --         "polled", "paused" or "busy", and a weight of 0 leaves rank and weight as they are
 -- ARGV[4] grants that the caller could not deliver, "queue task" each
 -- Reply: now; the span until the next visit is due, or -1 if nobody waits;
---        wakes, "queue task wakes_so_far" each, where -1 asks only whether the
---        task is still there; keys to declare on the next call.
+--        wakes, "queue task wakes_so_far last" each, where -1 asks only whether the
+--        task is still there, and last is 0 if others stand behind it; keys to declare on the next call.
 local shared = require 'shared'
 local keys = require 'keys'
 local clock = require 'clock'
@@ -40,15 +40,15 @@ local function in_realm(queue)
   return sub(queue, 1, #realm) == realm
 end
 
-local function hand_over(grant)
+local function hand_over(grant, followed)
   if not in_realm(grant.queue) then
     return grants.put(grant, now) -- for a worker of that realm to collect
   end
-  if sub(grant.holds, -#grants.ELSEWHERE) == grants.ELSEWHERE then
-    wakes[#wakes + 1] = grant.id .. ' -1'
+  if grants.is_kept(grant) then
+    wakes[#wakes + 1] = grant.id .. ' -1 1'
     return grants.put(grant, min(now + GRANT_LIFE, grant.lapses_at))
   end
-  wakes[#wakes + 1] = format('%s %d', grant.id, grant.wakes)
+  wakes[#wakes + 1] = format('%s %d %d', grant.id, grant.wakes, followed and 0 or 1)
   grant.wakes = grant.wakes + 1
   grants.put(grant, now + GRANT_LIFE)
 end
@@ -156,8 +156,7 @@ end
 local function obstacle_of(line, list, cost)
   local paused, pause = controls.pause_of(line.key)
   if paused > 0 then return pause, paused end
-  local rest = 'rest:' .. line.route
-  if line.route ~= NONE and obstacles.is_asleep(rest) then return rest end
+  if lines.rest_left(line) then return lines.rest_of(line) end
 
   local obstacle, longest = nil, 0
   for _, b in ipairs(list) do
@@ -211,7 +210,7 @@ local function serve(line, queue)
   if callers.serve(list) then return end
 
   callers.pass(list)
-  hand_over(grants.new(queue, task, grants.claim_of(line.key, cost), grants.holds_for(list, cost), GRANT_LIFE))
+  hand_over(grants.new(queue, task, grants.claim_of(line.key, cost), grants.holds_for(list, cost), GRANT_LIFE), line.size > 1)
   -- A queue earns no credit for the time it had nobody waiting.
   board.pass = max(queue.pass, board.pass)
   queue.pass = board.pass + ceil(1000000 / queue.weight)

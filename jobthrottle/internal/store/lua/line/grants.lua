@@ -16,8 +16,12 @@ local now, call = clock.now, redis.call
 local format, match = string.format, string.match
 local min, max = math.min, math.max
 
--- Ends the holds of a grant whose job waits at another gate, until it lapses.
-local ELSEWHERE = ' 0 elsewhere'
+-- Ends the holds of a grant that is kept while its job waits at another gate.
+local KEPT = ' 0 elsewhere'
+
+local function is_kept(grant)
+  return string.sub(grant.holds, -#KEPT) == KEPT
+end
 
 local totals, changed_totals = {}, {}
 
@@ -73,7 +77,7 @@ end
 -- and goes after the others of its rank, for four times as long as that lasted.
 local function note_delay(grant)
   local idle = min(now - grant.lapses_at, 0) + GRANT_LIFE
-  if grant.holds ~= '' and idle > GRANT_LIFE / 8 then
+  if grant.holds ~= '' and not is_kept(grant) and idle > GRANT_LIFE / 8 then
     local queue = board.queue_named(grant.queue)
     queue.tardy_until = max(queue.tardy_until, now + 4 * idle)
   end
@@ -85,7 +89,7 @@ local function finish(grant, claimed)
   call('HDEL', keys.HOLDS, 'grant ' .. grant.id)
   call('ZREM', keys.GRANTS, grant.id)
   local queue = board.queue_named(grant.queue)
-  queue.grants = max(queue.grants - 1, 0)
+  if not is_kept(grant) then queue.grants = max(queue.grants - 1, 0) end
   board.stirred = board.stirred or call('EXISTS', keys.READY) == 1
 end
 
@@ -95,6 +99,17 @@ local function new(queue, task, claim, holds, span)
   count_holds(holds, 1)
   queue.grants = queue.grants + 1
   return { id = queue.name .. ' ' .. task, queue = queue.name, lapses_at = now + span, wakes = 0, claim = claim, holds = holds }
+end
+
+-- Keeps a grant for a span, in which its job waits at another gate. It no longer
+-- counts against its queue, since it will send no job there meanwhile.
+local function keep(grant, span)
+  if not is_kept(grant) then
+    local queue = board.queue_named(grant.queue)
+    queue.grants, grant.holds = max(queue.grants - 1, 0), grant.holds .. KEPT
+  end
+  grant.lapses_at, grant.wakes = now + span + GRANT_LIFE, 1
+  put(grant, now + GRANT_LIFE)
 end
 
 local function save()
@@ -109,6 +124,6 @@ end
 board.before_save(save)
 
 return {
-  ELSEWHERE = ELSEWHERE, held = held, count_holds = count_holds, claim_of = claim_of, holds_for = holds_for,
+  is_kept = is_kept, keep = keep, held = held, count_holds = count_holds, claim_of = claim_of, holds_for = holds_for,
   find = find, of = of, put = put, note_delay = note_delay, finish = finish, new = new,
 }

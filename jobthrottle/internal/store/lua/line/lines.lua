@@ -1,5 +1,5 @@
--- Lines: one for each queue, key and route. The route is the other gate that
--- its jobs were last sent back from, or NONE.
+-- Lines: one for each queue, key and route. The route names a stack of several
+-- limiters, and is NONE for the jobs that need no other.
 --
 -- A line is a sorted set of "task cost", scored by first arrival. Its record in
 -- LINES is "size turn epoch blocked obstacle plan". It stands in one of two
@@ -69,6 +69,11 @@ local function first(queue, n, obstacle)
   return found
 end
 
+-- Whether a line is served before the others of its queue that wait for the same.
+local function is_next(line)
+  return line.turn == 0 or first(line.queue, 1, line.blocked and line.obstacle or nil)[1] == line
+end
+
 -- When an obstacle goes, only the first line behind it becomes ready, and that
 -- line readies the next as it moves on. So a permit costs the same however many
 -- lines wait for it.
@@ -99,6 +104,27 @@ end
 local function to_back(line)
   board.turn = board.turn + 1
   line.turn = board.turn
+  stand(line, false, NONE)
+end
+
+-- A stack's line rests while its first job waits at another gate.
+local function rest_of(line)
+  return 'rest:' .. line.route
+end
+
+-- How long a line still rests, or false.
+local function rest_left(line)
+  return line.route ~= NONE and obstacles.is_asleep(rest_of(line)) and max(obstacles.asleep_for(rest_of(line)), 0)
+end
+
+local function end_rest(line)
+  if line.route ~= NONE then obstacles.rouse(rest_of(line)) end
+end
+
+-- Gives a line back the turn that it could not use. Turn 0 goes before all others.
+local function to_front(line)
+  step_out(line)
+  line.turn = 0
   stand(line, false, NONE)
 end
 
@@ -141,11 +167,8 @@ local function join(op)
     call('HSET', keys.LINES, id, '') -- it counts from now; save fills it in
     to_back(line)
   end
-  local since = op.since
-  if since == 0 then
-    board.arrival = max(now, board.arrival + 1)
-    since = board.arrival
-  end
+  local since = op.since > 0 and op.since or max(now, board.arrival + 1)
+  board.arrival = max(board.arrival, since)
   call('ZADD', line.redis_key, clock.int(since), entry_of(op))
   call('PEXPIRE', line.redis_key, shared.LINE_TTL_MS)
   resize(line, call('ZCARD', line.redis_key))
@@ -153,8 +176,18 @@ local function join(op)
 end
 
 local function remove_entry(line, entry)
-  call('ZREM', line.redis_key, entry)
+  if call('ZREM', line.redis_key, entry) == 1 then end_rest(line) end
   resize(line, call('ZCARD', line.redis_key))
+end
+
+-- Takes a job that has its permit out of a line. That uses the line's turn.
+local function withdraw(line, op)
+  local size = line.size
+  remove_entry(line, entry_of(op))
+  if line.size > 0 and line.size < size then
+    step_out(line)
+    to_back(line)
+  end
 end
 
 local function head_of(line)
@@ -178,4 +211,5 @@ return {
   key_of = key_of, find = find, first = first, ready_next = ready_next, step_out = step_out, block = block,
   to_back = to_back, resize = resize, adopt_plan = adopt_plan, entry_of = entry_of, join = join,
   remove_entry = remove_entry, head_of = head_of,
+  rest_of = rest_of, rest_left = rest_left, end_rest = end_rest, to_front = to_front, withdraw = withdraw, is_next = is_next,
 }

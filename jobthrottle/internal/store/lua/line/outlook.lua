@@ -12,9 +12,12 @@ local min, max = math.min, math.max
 return function(list, op)
   local rank = call('ZRANK', lines.key_of(op.queue, op.key, op.route), lines.entry_of(op))
   if not rank then return 0, 0 end
+  local line = lines.find(op.queue, op.key, op.route)
+  local is_next = rank == 0 and lines.is_next(line) or line.turn == 0
   local eta, binding, longest = 0, nil, 0
   for i, b in ipairs(list) do
-    local ahead = b.overall and min(board.waiting, (rank + 1) * callers.rivals(b)) or rank + 1
+    local rivals = callers.rivals(b)
+    local ahead = min(board.waiting, rank * rivals + (is_next and 1 or rivals))
     local wait = b.algo.wait(b, ahead * bucket.units(b, op.cost) + grants.held(b.name))
     eta = max(eta, wait)
     if not b.algo.leased and wait > longest then binding, longest = i, wait end

@@ -10,7 +10,6 @@ return function(op)
     op.plan = NONE
     return require('op/admit')(op)
   end
-  op.via = NONE
   if op.since > 0 then require('op/leave')(op) end
   op.cost = op.cost - op.paid
   return decide(op, true, false)

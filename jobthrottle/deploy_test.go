@@ -1,0 +1,78 @@
+package jobthrottle_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/hibiken/asynq"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/config"
+	"github.com/jobthrottle/asynqthrottle/ratelimited"
+)
+
+// backlog leaves jobs of the types "moved" and "stays" waiting, with no worker.
+func (s *story) backlog(limit jobthrottle.Limit) {
+	s.Advance(0)
+	old := s.process(limit)
+	_, err := old.Limiter("api").Spend(s.t.Context(), "")
+	require.NoError(s.t, err)
+	srv := s.serve(old, asynq.Config{Concurrency: 1}, ratelimited.New(old, "api")(s.job(nil)))
+	s.addType("stays", "s", 5)
+	s.addType("moved", "m", 5)
+	s.await(0, 10)
+	srv.Shutdown()
+	s.dequeues.Store(0)
+}
+
+func TestWaitingJobsMoveWhenADeployChangesTheirGates(t *testing.T) {
+	limit := jobthrottle.PerDay(1).PerKey()
+	byID := ratelimited.By(func(ctx context.Context, _ *asynq.Task) (string, error) {
+		id, _ := asynq.GetTaskID(ctx)
+		return id, nil
+	})
+	for name, change := range map[string]func(*jobthrottle.Throttler) asynq.MiddlewareFunc{
+		"no limiter": func(*jobthrottle.Throttler) asynq.MiddlewareFunc { return flattening },
+		"other keys": func(th *jobthrottle.Throttler) asynq.MiddlewareFunc { return ratelimited.New(th, "api", byID) },
+		"no cost": func(th *jobthrottle.Throttler) asynq.MiddlewareFunc {
+			return ratelimited.New(th, "api", ratelimited.Cost(0))
+		},
+		"another limiter": func(th *jobthrottle.Throttler) asynq.MiddlewareFunc {
+			_ = th.Define("roomy", jobthrottle.PerDay(100))
+			return ratelimited.New(th, "roomy")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tell(t, func(t *testing.T, s *story) {
+				s.backlog(limit)
+				th, mux := s.process(limit), asynq.NewServeMux()
+				mux.Handle("stays", ratelimited.New(th, "api")(s.job(nil)))
+				mux.Handle("moved", change(th)(s.job(nil)))
+				s.serve(th, asynq.Config{Concurrency: 1}, mux)
+
+				s.await(5, 5)
+				assert.Equal(t, 5, s.startsOf("m"))
+				assert.EqualValues(t, 5+1, s.dequeues.Load(), "one job that stays was probed")
+				eventually(t, "they have left the line", func() bool { return s.waiting(th, "api") == 5 })
+				s.costNothing()
+			})
+		})
+	}
+}
+
+func TestWaitingJobsMoveWhenAConfigFileIsLoadedAgain(t *testing.T) {
+	tell(t, func(t *testing.T, s *story) {
+		const limiters = "limiters:\n  api: 1/day\n"
+		th := s.Throttler()
+		file, err := config.LoadBytes(th, "limits.yaml", []byte(limiters+"tasks:\n  job: api\n"))
+		require.NoError(t, err)
+		s.serve(th, asynq.Config{}, file.Middleware(s.job(nil)))
+		s.add("a", 5)
+		s.await(1, 4)
+
+		require.NoError(t, file.ReloadBytes([]byte(limiters)))
+		s.await(5, 0)
+	})
+}

@@ -1,0 +1,69 @@
+package admit
+
+import (
+	"context"
+	"slices"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/attempt"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/gate"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
+)
+
+// pass gets the task through one gate. It may have passed that gate already, as
+// under mux.Use and on its handler. It then counts once in each bucket, or it
+// could wait for itself.
+func (a *admission) pass(ctx context.Context, n need) (*attempt.Pass, error) {
+	held := a.heldAt(n)
+	if len(held) == 0 {
+		return a.take(ctx, n, n.Plan, 0)
+	}
+	if n.Gate.ID.IsCircuit() {
+		return held[0], nil
+	}
+	var unpaid, underpaid []store.Limit
+	paid := n.Cost
+	for _, l := range n.Plan.Limits {
+		switch cost, counted := paidInto(l, n.Key, held); {
+		case !counted:
+			unpaid = append(unpaid, l)
+		case !l.Algorithm.Leased() && cost < n.Cost:
+			underpaid, paid = append(underpaid, l), min(paid, cost)
+		}
+	}
+
+	covered := len(unpaid) == 0 && len(n.Plan.Limits) > 0
+	if len(underpaid) > 0 {
+		topUp := n
+		if !covered { // so that the two requests have two seats
+			request := *n.Request
+			request.Key, topUp.seat.Key, topUp.Request = held[0].Op.Key, held[0].Op.Key, &request
+		}
+		if p, err := a.take(ctx, topUp, store.NewPlan(underpaid...), paid); err != nil || covered {
+			return p, err
+		}
+	}
+	if covered {
+		return a.Hold(n.Request, gate.NewPermit(ctx, nil, store.Op{})), nil
+	}
+	return a.take(ctx, n, store.NewPlan(unpaid...), 0)
+}
+
+// heldAt returns the passes that count toward a need: those of its own key and,
+// for middleware, those of the layers around it. A handler that asks under
+// several keys is making several calls, each of which counts.
+func (a *admission) heldAt(n need) []*attempt.Pass {
+	return slices.DeleteFunc(a.Holding(), func(p *attempt.Pass) bool {
+		return p.Gate == nil || p.Gate.ID != n.Gate.ID || p.Op.Key != n.Key && (!a.layers || n.Gate.ID.IsCircuit())
+	})
+}
+
+// paidInto returns what the held passes have taken from a limit's bucket for a
+// key, and whether any counts in it.
+func paidInto(l store.Limit, key store.Token, held []*attempt.Pass) (cost int64, counted bool) {
+	for _, p := range held {
+		if (p.Op.Key == key || l.Scope != store.PerKey) && slices.Contains(p.Op.Plan.Limits, l) {
+			cost, counted = cost+p.Op.Cost, true
+		}
+	}
+	return cost, counted
+}

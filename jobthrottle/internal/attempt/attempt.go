@@ -1,0 +1,167 @@
+// Package attempt follows one delivery of a task through its phases, and
+// records its verdict. What a refusal, a timeout or a panic means depends on the
+// phase, and not on the error that reaches asynq, which other middleware may change.
+package attempt
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/gate"
+)
+
+// Phase is how far an attempt has come.
+type Phase int
+
+// The phases. Where other middleware stands between two gates, an attempt goes
+// back from Running to AtGates.
+const (
+	Taken   Phase = iota // from its queue; it has met no gate
+	AtGates              // a gate is deciding, or has turned it away
+	Running              // its gates have let it through
+	Ended                // asynq has moved on
+)
+
+// Host is the process in which attempts run.
+type Host struct {
+	Gates  *gate.Set
+	Queues *asynqcompat.Queues
+	// Moved, which may be nil, hears of a task that no longer needs a seat that it waited in.
+	Moved func(*asynqcompat.Delivery, asynqcompat.Seat)
+}
+
+// Attempt is what the gates, the handler and the server share during one
+// delivery. It is safe for concurrent use.
+type Attempt struct {
+	*Host
+	// Task is nil unless the task came through a wired server.
+	Task *asynqcompat.Delivery
+	// Ticket is what the task brought.
+	Ticket asynqcompat.Ticket
+
+	mu      sync.Mutex
+	phase   Phase
+	verdict error // why a gate turned it away, or the release that its handler returned
+	layered bool  // custom middleware has been entered, and has not asked its gate yet
+	passes  []*Pass
+	taken   int // how many passes it has held in all
+	places
+	failure
+}
+
+// New returns an attempt at a task that a wired server has taken.
+func New(host *Host, task *asynqcompat.Delivery) *Attempt {
+	a := &Attempt{Host: host, Task: task, Ticket: task.Ticket, places: placesOf(task.Ticket)}
+	task.OnEnd(a.Abandon)
+	return a
+}
+
+// Source finds the attempt at the task in ctx, or returns nil.
+type Source interface {
+	Attempt(ctx context.Context) *Attempt
+}
+
+type binding struct {
+	source  Source
+	once    sync.Once
+	attempt *Attempt
+}
+
+type bindingKey struct{}
+
+// Expect returns a context from which [Of] can later get an attempt. asynq adds
+// the task's name to a context only after the server has made it.
+func Expect(ctx context.Context, source Source) context.Context {
+	return context.WithValue(ctx, bindingKey{}, &binding{source: source})
+}
+
+// With returns a context that has the attempt.
+func With(ctx context.Context, a *Attempt) context.Context {
+	return context.WithValue(ctx, bindingKey{}, &binding{attempt: a})
+}
+
+// Of returns the attempt in ctx, or nil.
+func Of(ctx context.Context) *Attempt {
+	b, _ := ctx.Value(bindingKey{}).(*binding)
+	if b == nil {
+		return nil
+	}
+	if b.source != nil {
+		b.once.Do(func() { b.attempt = b.source.Attempt(ctx) })
+	}
+	return b.attempt
+}
+
+func (a *Attempt) locked(f func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	f()
+}
+
+// Waited returns how long ago the task was first released.
+func (a *Attempt) Waited() time.Duration { return a.Gates.Ago(a.Ticket.Since) }
+
+// Again reports whether the task's handler may have run before, so that what
+// refuses it now may be its own earlier slot or permit.
+func (a *Attempt) Again() bool { return a.Ticket.Ran || a.Task != nil && a.Task.Again }
+
+// EnterLayer notes that custom middleware is about to run.
+func (a *Attempt) EnterLayer() { a.locked(func() { a.layered = true }) }
+
+// LayerAsks reports whether a call to Admit is the first since EnterLayer, and so
+// the middleware's. Any other is the handler's, which has therefore started.
+func (a *Attempt) LayerAsks() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !a.layered {
+		a.handlerStarted()
+	}
+	layered := a.layered
+	a.layered = false
+	return layered
+}
+
+// ComeToGates begins the phase AtGates. It forgets an earlier verdict, since
+// other middleware may be trying again.
+func (a *Attempt) ComeToGates() {
+	a.locked(func() {
+		if a.layered, a.verdict = false, nil; a.phase != Ended {
+			a.phase = AtGates
+		}
+	})
+	if a.Task != nil {
+		a.Task.AtGates()
+	}
+}
+
+// TurnAway records the error with which a gate turned the task away.
+func (a *Attempt) TurnAway(err error) { a.locked(func() { a.verdict = err }) }
+
+// TurnedAway reports whether the task has stopped at a gate.
+func (a *Attempt) TurnedAway() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.phase == AtGates
+}
+
+// Start begins the phase Running. It reports false if asynq has moved on, and
+// the task may be another worker's by now.
+func (a *Attempt) Start(ctx context.Context) bool {
+	if a.Task != nil {
+		a.Task.Admitted(ctx)
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.phase == Ended || a.Task != nil && ctx.Err() != nil {
+		return false
+	}
+	a.phase = Running
+	for _, p := range a.passes {
+		if !p.used {
+			p.RestampIfLate()
+		}
+	}
+	return true
+}

@@ -1,0 +1,116 @@
+package attempt
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
+)
+
+// End ends an attempt for which asynq is handling err, just before that retries
+// or archives the task. It parks the task if the verdict is a release. stopping
+// says that the server's base context has ended. End reports whether the task
+// has really failed.
+func (a *Attempt) End(ctx context.Context, err error, stopping bool) (failed bool) {
+	phase, verdict := a.end()
+	r := a.releaseFor(ctx, err, phase, verdict, stopping)
+	if phase != Taken || ctx.Err() == nil {
+		a.reportMove(phase == AtGates)
+	}
+
+	var retryAt time.Time
+	a.locked(func() {
+		if a.retryDelay != nil {
+			retryAt = a.Gates.Clock.Now().Add(*a.retryDelay)
+		}
+	})
+	a.Task.Failing(retryAt)
+	if r != nil {
+		a.park(r, err)
+		return false
+	}
+	a.leave(nil)
+	if errors.Is(err, ErrDropped) {
+		a.Task.Dropping()
+		return false
+	}
+	return true
+}
+
+// Abandon ends an attempt whose task asynq has completed, or put back at shutdown.
+func (a *Attempt) Abandon() {
+	if phase, verdict := a.end(); phase != Ended {
+		a.noteSwallowed(verdict)
+		a.reportMove(phase == AtGates)
+		a.leave(nil)
+	}
+}
+
+func (a *Attempt) end() (was Phase, verdict error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	was, a.phase = a.phase, Ended
+	return was, a.verdict
+}
+
+// releaseFor returns the release that stands in place of err, if any does.
+func (a *Attempt) releaseFor(ctx context.Context, err error, phase Phase, verdict error, stopping bool) *Release {
+	if isFinal(err) || isFinal(verdict) {
+		return nil
+	}
+	if r := cmp.Or(AsRelease(err), AsRelease(verdict)); r != nil {
+		return r
+	}
+	// A task that has met no gate may be running unthrottled, unless it has waited for one.
+	if stopping && (phase == AtGates || phase == Taken && len(a.Ticket.Seats) > 0) {
+		return a.Stopping()
+	}
+	if !errors.Is(err, context.DeadlineExceeded) || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return nil
+	}
+	var r *Release
+	if phase == AtGates { // the time went to the limiter, not to the job
+		r = a.Unreachable(context.DeadlineExceeded)
+	} else {
+		r = a.tellTimeout()
+	}
+	if deadline := a.Task.Deadline; !deadline.IsZero() && a.Gates.Since(deadline) >= 0 {
+		return nil
+	}
+	return r
+}
+
+// park has the server put the task back, in place of handling err as a failure.
+func (a *Attempt) park(r *Release, err error) {
+	ticket := a.nextTicket(r)
+	a.leave(ticket.Seats)
+	until := a.Gates.Clock.Now().Add(r.After)
+	// A task that will have expired comes back then, and gives up its place.
+	if deadline := a.Task.Deadline; !deadline.IsZero() && deadline.Before(until) {
+		until = deadline
+	}
+	a.Task.Park(asynqcompat.Parking{Err: err.Error(), Reason: r.Error(), Until: until, Ticket: ticket})
+}
+
+// nextTicket returns what the task takes with it when it is released.
+func (a *Attempt) nextTicket(r *Release) asynqcompat.Ticket {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	old, now := a.Ticket, a.Gates.Store.Now().UnixMicro()
+	t := asynqcompat.Ticket{Since: cmp.Or(old.Since, now), Failed: old.Failed, Releases: old.Releases + 1, Ran: a.Again() || !r.ByGate}
+	if a.failing {
+		t.Failed = cmp.Or(t.Failed, now)
+	}
+	if r.From == a { // and not a release that the handler got from some other task
+		t.Arrival, t.Seats = a.arrival, r.Seats
+	}
+	switch {
+	case r.Pushback:
+		t.Pushbacks = old.Pushbacks + 1
+	case r.ByGate:
+		t.Pushbacks = old.Pushbacks
+	}
+	return t
+}

@@ -1,0 +1,75 @@
+package attempt
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/call"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/clock"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/gate"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
+)
+
+// Pass is a permit that a task took, with the request that it was for.
+type Pass struct {
+	*gate.Permit
+	Request *call.Request
+	Attempt *Attempt
+
+	number int
+	used   bool // a handler has started under it, so only the user may give it back
+}
+
+// Hold adds a permit to the task's.
+func (a *Attempt) Hold(r *call.Request, permit *gate.Permit) *Pass {
+	p := &Pass{Permit: permit, Request: r, Attempt: a}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	p.number = a.taken
+	a.taken++
+	// A handler may ask for one permit after another.
+	a.passes = append(slices.DeleteFunc(a.passes, func(p *Pass) bool { return p.used && p.Ended() && !p.Lost() }), p)
+	return p
+}
+
+// Holding returns the passes that have not been ended.
+func (a *Attempt) Holding() []*Pass {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(a.passes), (*Pass).Ended)
+}
+
+// Done ends a pass for its middleware. If an inner gate turned the task away,
+// the outcome says nothing about the service, whatever the middleware thinks.
+func (p *Pass) Done(outcome store.Outcome, cause string) {
+	if outcome != store.Unstarted && p.Attempt.TurnedAway() {
+		outcome = store.Neither
+	}
+	p.End(outcome, cause)
+}
+
+// handlerStarted makes the permits that the task holds its own for good.
+func (a *Attempt) handlerStarted() {
+	if a.phase == AtGates {
+		a.phase = Running
+	}
+	for _, p := range a.passes {
+		p.used = true
+	}
+}
+
+// blameLostLease turns a failure into a release if a lease was lost. Drivers
+// report a cancellation in their own words, so any error may be one.
+func (a *Attempt) blameLostLease(ctx context.Context, err error) error {
+	if err == nil || IsReleased(err) || isFinal(err) || ctx.Err() != nil {
+		return err
+	}
+	for _, p := range a.passes {
+		if p.Lost() {
+			return &Release{Headline: "Lease lost", Detail: Sentence(p.Gate.String()), Cause: fault.ErrLeaseLost, After: clock.Jitter(2 * time.Second)}
+		}
+	}
+	return err
+}

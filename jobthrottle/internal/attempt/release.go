@@ -1,0 +1,80 @@
+package attempt
+
+import (
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/clock"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/limit"
+)
+
+// ErrDropped marks the revocation of a task that a gate was told to drop.
+var ErrDropped = errors.New("dropped")
+
+// Release is the error by which a job is put back at no cost.
+type Release struct {
+	// Headline is all that asynqmon's narrow column is sure to show.
+	Headline string
+	Detail   string
+	After    time.Duration
+	Cause    error // for errors.Is alone
+
+	ByGate   bool // and not by the handler
+	Pushback bool // the upstream refused the job
+	// From is the attempt that keeps its place, at Seats. It may be nil.
+	From  *Attempt
+	Seats []asynqcompat.Seat
+}
+
+func (r *Release) Error() string {
+	if r.Detail == "" {
+		return r.Headline + ": waiting, not failed"
+	}
+	return r.Headline + ": waiting, not failed. " + r.Detail
+}
+
+// Is lets errors.Is match the cause.
+func (r *Release) Is(target error) bool {
+	return r.ByGate && target == fault.ErrNotStarted || r.Cause != nil && errors.Is(r.Cause, target)
+}
+
+// AsRelease returns the release in err, unless err also asks asynq not to run the task again.
+func AsRelease(err error) *Release {
+	r, ok := errors.AsType[*Release](err)
+	if !ok || isFinal(err) {
+		return nil
+	}
+	return r
+}
+
+// IsReleased reports whether err puts a job back at no cost.
+func IsReleased(err error) bool { return AsRelease(err) != nil }
+
+func isFinal(err error) bool {
+	return errors.Is(err, asynq.SkipRetry) || errors.Is(err, asynq.RevokeTask)
+}
+
+// ClampDelay brings a user's delay within range.
+func ClampDelay(d time.Duration) time.Duration { return min(max(d, 0), limit.MaxWindow) }
+
+// Sentence capitalises text that opens with an ASCII letter.
+func Sentence(text string) string { return strings.ToUpper(text[:1]) + text[1:] }
+
+// Stopping returns the release of a task that this worker will not run. It keeps its seats.
+func (a *Attempt) Stopping() *Release {
+	return &Release{Headline: "Worker stopping", After: clock.Jitter(2 * time.Second), ByGate: true, From: a, Seats: a.Ticket.Seats}
+}
+
+// Unreachable returns the release of a task that Redis could not decide for. The
+// delay grows with the outage, so that a backlog does not hammer a Redis that is down.
+func (a *Attempt) Unreachable(err error) *Release {
+	return &Release{
+		Headline: fault.Headline(err), Detail: fault.Cause(err.Error()), Cause: fault.ErrUnavailable, ByGate: true, From: a,
+		After: 500*time.Millisecond + clock.Jitter(2*time.Second+min(a.Gates.Health.DownFor()/2, 30*time.Second)),
+	}
+}

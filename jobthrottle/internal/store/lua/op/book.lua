@@ -1,0 +1,58 @@
+-- Asks for a grant for a job that another gate has granted. If there is no room,
+-- or others came first, the job stands in line.
+-- Reads plan, key, cost, queue, task, route, since and last.
+-- Replies granted if the job now holds a grant; when refused, as line/join.lua does.
+local shared = require 'shared'
+local clock = require 'clock'
+local bucket = require 'bucket'
+local replies = require 'replies'
+local board = require 'line/board'
+local obstacles = require 'line/obstacles'
+local lines = require 'line/lines'
+local grants = require 'line/grants'
+local judge = require 'line/judge'
+local join = require 'line/join'
+local ADMITTED, GRANT_LIFE = shared.ADMITTED, shared.GRANT_LIFE
+
+local function grant_to(op, list, line)
+  if line then
+    -- While the other gate has more jobs of this stack to send, those are next,
+    -- so a line that rests here goes on resting.
+    local rest = not op.last and lines.rest_left(line)
+    lines.withdraw(line, op)
+    if rest and line.size > 0 then obstacles.sleep(lines.rest_of(line), rest) end
+  end
+  if bucket.boundless(list) then return {} end
+  board.open()
+  local claim, holds = grants.claim_of(op.key, op.cost), grants.holds_for(list, op.cost)
+  local grant = grants.new(board.queue_named(op.queue), op.task, claim, holds, GRANT_LIFE)
+  grant.wakes = 1
+  grants.put(grant, clock.now + GRANT_LIFE)
+  return { granted = true }
+end
+
+return function(op)
+  local list = bucket.open_plan(op.plan, op.key)
+  local reply, grant = replies.paused(list, op), grants.of(op)
+  if grant then
+    if not reply and grant.holds ~= '' and judge.granted(list, op.cost) == ADMITTED then return { granted = true } end
+    grants.finish(grant)
+  end
+  local line = board.exists and lines.find(op.queue, op.key, op.route)
+  if line then lines.adopt_plan(line, op.plan) end
+  if not reply then
+    local verdict, index, wait = judge.newcomer(list, op.cost, line, op.since)
+    if verdict == ADMITTED then return grant_to(op, list, line) end
+    reply = replies.of(verdict, list, index, wait)
+  end
+
+  -- The job now waits for this line, so the line must move. If it was resting for
+  -- an older job, this one's wait is no shorter than that rest.
+  local rest = line and lines.rest_left(line)
+  reply = join(list, op, reply)
+  if rest then
+    lines.end_rest(line)
+    if reply.place > 1 then reply.eta, reply.turn = math.max(reply.eta, rest), false end
+  end
+  return reply
+end

@@ -1,0 +1,61 @@
+-- Deals with the grant of a job that another gate has refused for a span. The
+-- gate keeps it for the job if that idles little. Otherwise the job gives back
+-- the grant but not the turn: its line goes to the front, and rests.
+-- Reads plan, key, cost, queue, task, route, since, span, and turn (whether the
+-- job's line has had its turn at every gate that refused it).
+local shared = require 'shared'
+local bucket = require 'bucket'
+local board = require 'line/board'
+local obstacles = require 'line/obstacles'
+local lines = require 'line/lines'
+local grants = require 'line/grants'
+local min, max = math.min, math.max
+
+local BRIEF = 20 -- a wait is brief if it is under this part of every window
+local MANUAL_WINDOW = 3600000000 -- a manual bucket has none, and loses nothing by a wait
+-- A rest normally ends when the other gate sends a job. It also ends by itself, in case that is lost.
+local SHORTEST_REST, LONGEST_REST = 1000000, 600000000
+
+-- Of any two gates, the one with the longer window keeps its grant for a job that
+-- has its turn at both. So the job starts, though the two are never free at once.
+local function worth_keeping(list, op)
+  local shortest, longest = shared.FOREVER, 0
+  for _, b in ipairs(list) do
+    local window = b.window > 0 and b.window or MANUAL_WINDOW
+    shortest, longest = min(shortest, window), max(longest, window)
+  end
+  return op.span < (op.turn and longest or shortest / BRIEF)
+end
+
+local function room_for_all(list, op)
+  local line = lines.find(op.queue, op.key, op.route)
+  for _, b in ipairs(list) do
+    local jobs = 1 + (b.overall and board.waiting or line and line.size or 0)
+    if b.algo.wait(b, jobs * bucket.units(b, op.cost) + grants.held(b.name)) > 0 then return false end
+  end
+  return true
+end
+
+return function(op)
+  local grant = grants.of(op)
+  if not grant then return {} end
+  local list = bucket.open_plan(op.plan, op.key)
+  local holds = grants.holds_for(list, op.cost)
+  if not bucket.boundless(list) and string.sub(grant.holds, 1, #holds) == holds and worth_keeping(list, op) then
+    grants.keep(grant, op.span)
+    return {}
+  end
+  grants.finish(grant)
+  -- A turn is worth nothing where nobody is short of room. And a line with no
+  -- route has other jobs in it, which must not rest for this one.
+  if op.route == shared.NONE or room_for_all(list, op) then return {} end
+
+  lines.join(op)
+  local line = lines.find(op.queue, op.key, op.route)
+  lines.adopt_plan(line, op.plan)
+  if lines.head_of(line) == lines.entry_of(op) then
+    lines.to_front(line)
+    obstacles.sleep(lines.rest_of(line), min(max(op.span, SHORTEST_REST), LONGEST_REST))
+  end
+  return {}
+end

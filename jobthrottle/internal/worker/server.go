@@ -1,0 +1,150 @@
+// Package worker wires an asynq server to the gates: it begins and ends each
+// attempt, and runs a waker for as long as the server runs.
+package worker
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/attempt"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/catalog"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/waker"
+)
+
+// asynq's own intervals, 1 s and 5 s, would leave a woken job's permit idle.
+const (
+	taskCheckInterval        = 25 * time.Millisecond
+	delayedTaskCheckInterval = 250 * time.Millisecond
+)
+
+// haltSpan is how long a server takes no task after its base context was found ended.
+const haltSpan = time.Second
+
+// server is the wiring of one asynq server.
+type server struct {
+	host  attempt.Host
+	user  asynq.Config
+	conn  *asynqcompat.Conn
+	waker *waker.Waker
+
+	haltedAt atomic.Int64 // Unix nanoseconds
+}
+
+// Wire returns the connection and the Config for asynq.NewServer.
+func Wire(c *catalog.Catalog, queues *asynqcompat.Queues, cfg asynq.Config) (asynq.RedisConnOpt, asynq.Config) {
+	build, _ := debug.ReadBuildInfo()
+	if version, known := asynqcompat.Version(build); !known {
+		c.Gates.Log.Once(slog.LevelError, "jobthrottle: this version of asynq is untested, so throttled jobs may lose their IDs or be archived",
+			"version", version, "tested", asynqcompat.Pinned)
+	}
+	if cfg.TaskCheckInterval <= 0 {
+		cfg.TaskCheckInterval = taskCheckInterval
+	}
+	if cfg.DelayedTaskCheckInterval == 0 {
+		cfg.DelayedTaskCheckInterval = delayedTaskCheckInterval
+	}
+	s := &server{user: cfg, waker: waker.New(c, queues, cfg)}
+	s.host = attempt.Host{Gates: c.Gates, Queues: queues, Moved: s.waker.Moved}
+	s.conn = asynqcompat.NewConn(queues, s.waker.QueueNames(), asynqcompat.Hooks{
+		Serving:   s.waker.Start,
+		Polled:    s.waker.Polled,
+		Halted:    s.halted,
+		Abandoned: func(task *asynqcompat.Delivery) { attempt.New(&s.host, task).Abandon() },
+	})
+	cfg.BaseContext, cfg.IsFailure, cfg.RetryDelayFunc = s.baseContext, s.isFailure, s.retryDelay
+	cfg.ErrorHandler = asynq.ErrorHandlerFunc(s.handleError)
+	return s.conn, s.conn.Configure(cfg, false)
+}
+
+// delivery is what a server knows of a task before asynq has named it.
+type delivery struct {
+	*server
+	base context.Context
+	// stillborn says that base had ended already, so asynq will call no handler.
+	stillborn bool
+}
+
+type deliveryKey struct{}
+
+func (s *server) baseContext() context.Context {
+	d := &delivery{server: s, base: context.Background()}
+	if s.user.BaseContext != nil {
+		d.base = s.user.BaseContext()
+	}
+	d.stillborn = d.stopping()
+	return attempt.Expect(context.WithValue(d.base, deliveryKey{}, d), d)
+}
+
+// Attempt implements [attempt.Source].
+func (d *delivery) Attempt(ctx context.Context) *attempt.Attempt {
+	queue, _ := asynq.GetQueueName(ctx)
+	id, _ := asynq.GetTaskID(ctx)
+	task := d.conn.Delivery(queue, id)
+	if task == nil {
+		return nil // the server has the wired Config, but not its connection
+	}
+	a := attempt.New(&d.host, task)
+	if d.stillborn {
+		a.TurnAway(a.Stopping())
+	}
+	return a
+}
+
+// stopping reports whether the base context has ended, and halts the server if so.
+func (d *delivery) stopping() bool {
+	if d.base.Err() == nil {
+		return false
+	}
+	d.haltedAt.Store(d.host.Gates.Clock.Now().UnixNano())
+	return true
+}
+
+// halted reports whether the server should take no task, since it could run none.
+// Now and then it asks for a base context again, as the next may be live.
+func (s *server) halted() bool {
+	at := s.haltedAt.Load()
+	if at == 0 || s.host.Gates.Since(time.Unix(0, at)) < haltSpan {
+		return at != 0
+	}
+	s.haltedAt.Store(0)
+	return s.baseContext().Err() != nil
+}
+
+func (s *server) isFailure(err error) bool {
+	if attempt.IsReleased(err) {
+		return false
+	}
+	if s.user.IsFailure != nil {
+		return s.user.IsFailure(err)
+	}
+	return err != nil
+}
+
+func (s *server) retryDelay(retried int, err error, task *asynq.Task) time.Duration {
+	if r := attempt.AsRelease(err); r != nil {
+		return r.After + time.Second - 1 // asynq cuts the time down to whole seconds
+	}
+	if s.user.RetryDelayFunc != nil {
+		return s.user.RetryDelayFunc(retried, err, task)
+	}
+	return asynq.DefaultRetryDelayFunc(retried, err, task)
+}
+
+// handleError is called for every error, just before asynq retries or archives the task.
+func (s *server) handleError(ctx context.Context, task *asynq.Task, err error) {
+	failed := !attempt.IsReleased(err) && !errors.Is(err, attempt.ErrDropped)
+	if a := attempt.Of(ctx); a != nil {
+		d, _ := ctx.Value(deliveryKey{}).(*delivery)
+		failed = a.End(ctx, err, d.stopping())
+	}
+	if failed && s.user.ErrorHandler != nil {
+		s.user.ErrorHandler.HandleError(ctx, task, err)
+	}
+}
