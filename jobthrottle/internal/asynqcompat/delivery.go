@@ -119,8 +119,9 @@ func (d *Delivery) Park(p Parking) {
 	d.mu.Unlock()
 
 	message := parkedMessage([]byte(d.encoded), d.failure, p.Reason, p.Ticket, time.Now())
+	written := d.finish(change{kind: "park", args: []any{message, unixCeil(p.Until)}, size: len(message)}, true)
 	select {
-	case <-d.finish(change{kind: "park", args: []any{message, unixCeil(p.Until)}, size: len(message)}, true):
+	case <-written: // an error could only say that the task was no longer this delivery's
 	case <-time.After(time.Until(leaseEnd)):
 	}
 	server := d.source.server

@@ -396,7 +396,7 @@ func TestScriptsThatAreNotKnownPassThrough(t *testing.T) {
 }
 
 func TestScheduledAndRetriedTasksAreStillForwarded(t *testing.T) {
-	each(t, func(t *testing.T, g *rig) {
+	each(t, func(_ *testing.T, g *rig) {
 		var s starts
 		g.serveWith(asynq.Config{
 			Concurrency: 1, DelayedTaskCheckInterval: 250 * time.Millisecond, RetryDelayFunc: func(int, error, *asynq.Task) time.Duration { return 0 },

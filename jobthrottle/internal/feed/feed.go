@@ -83,7 +83,7 @@ type Feed[T comparable] struct {
 
 // Start returns a running feed. It takes nothing before the first call to Next.
 func Start[T comparable](cfg Config[T]) *Feed[T] {
-	ctx, cancel := context.WithCancel(context.Background())
+	ctx, cancel := context.WithCancel(context.Background()) //nolint:gosec // Close calls it
 	f := &Feed[T]{cfg: cfg, cancel: cancel, arrived: make(chan struct{}, 1), out: map[T]bool{}}
 	for _, q := range cfg.Queues {
 		f.lanes = append(f.lanes, &lane[T]{Queue: q, stocked: true, work: make(chan struct{}, 1), drained: make(chan struct{}, 1)})
