@@ -23,6 +23,9 @@ type group struct {
 }
 
 func (g group) String() string {
+	if g.cost == 1 && g.calls == 1 && g.runs == 1 {
+		return g.rates
+	}
 	b := make([]byte, 0, 128)
 	b = append(strconv.AppendInt(b, g.cost, 10), ' ')
 	b = append(strconv.AppendInt(b, g.calls, 10), ' ')

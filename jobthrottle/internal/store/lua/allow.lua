@@ -6,7 +6,8 @@
 --
 -- A run is identical calls in a row, and a group is runs that differ only in their keys.
 -- KEYS[1] controls   KEYS[2] board   KEYS[3..] the buckets of each run, in order
--- ARGV    for each group "cost calls runs", and " rate count window extra" for each limit
+-- ARGV    for each group "cost calls runs", unless all three are 1, and then
+--         " rate count window extra" for each limit
 -- Reply: nothing if the gate needs batch.lua. Else now, and then for each run:
 --          if calls were refused   minus their number, their wait, and a row
 --          if calls were admitted  a row
@@ -52,8 +53,11 @@ end
 local reply, size, k = { now, 0, 0, 0 }, 1, 3
 for group = 1, #ARGV do
   local text = ARGV[group]
-  local cost, calls, runs, from = string.match(text, '^(%d+) (%d+) (%d+)()')
-  cost, calls = cost + 0.0, calls + 0.0
+  local cost, calls, runs, from = 1.0, 1.0, 1, 1
+  if string.byte(text) ~= 32 then
+    cost, calls, runs, from = string.match(text, '^(%d+) (%d+) (%d+)()')
+    cost, calls = cost + 0.0, calls + 0.0
+  end
   local first, last
   while from <= #text do
     local rate, count, window, extra
