@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -228,8 +229,8 @@ func TestScrapeHasTheCountersWhileRedisIsDown(t *testing.T) {
 	})
 }
 
-// stall is a Redis client's hook that holds every HGETALL, whatever its context.
-type stall chan struct{}
+// stall is a Redis client's hook that is called before every HGETALL, whatever its context.
+type stall func()
 
 func (stall) DialHook(next redis.DialHook) redis.DialHook { return next }
 
@@ -240,7 +241,7 @@ func (stall) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPi
 func (s stall) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
 		if cmd.Name() == "hgetall" {
-			<-s
+			s()
 		}
 		return next(ctx, cmd)
 	}
@@ -248,8 +249,8 @@ func (s stall) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 
 func TestScrapeDoesNotWaitForAHungRedis(t *testing.T) {
 	t.Parallel()
-	rdb, hung := throttletest.New(t).Client(), make(stall)
-	rdb.AddHook(hung)
+	rdb, hung := throttletest.New(t).Client(), make(chan struct{})
+	rdb.AddHook(stall(func() { <-hung }))
 	th, err := jobthrottle.New(rdb, quiet)
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, th.Close()) })
@@ -259,6 +260,25 @@ func TestScrapeDoesNotWaitForAHungRedis(t *testing.T) {
 	allow(t, th, "crm")
 	g.await(map[string]float64{`redis_up`: 0, `decisions_total{kind="limiter",name="crm",outcome="admitted",source="call"}`: 1})
 	answer()
+	g.await(map[string]float64{`redis_up`: 1})
+}
+
+func TestAHookThatPanicsFailsOnlyTheScrape(t *testing.T) {
+	t.Parallel()
+	var broken atomic.Bool
+	rdb := throttletest.New(t).Client()
+	rdb.AddHook(stall(func() {
+		if broken.Load() {
+			panic("a bug in a hook")
+		}
+	}))
+	th, err := jobthrottle.New(rdb, quiet)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, th.Close()) })
+	g := newTarget(t, th)
+	broken.Store(true)
+	g.await(map[string]float64{`redis_up`: 0})
+	broken.Store(false)
 	g.await(map[string]float64{`redis_up`: 1})
 }
 
