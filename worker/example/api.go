@@ -10,7 +10,9 @@ import (
 )
 
 const (
-	quota       = 20  // calls in any second
+	quota       = 20 // calls in any second
+	slots       = 3  // calls at once
+	callLength  = 20 * time.Millisecond
 	outageAfter = 120 // jobs done
 )
 
@@ -24,6 +26,7 @@ type api struct {
 	first     time.Time
 	downUntil time.Time
 	accepted  []time.Time // in the last second
+	running   int
 	synced    map[string]bool
 	counts    counts
 }
@@ -31,6 +34,7 @@ type api struct {
 // counts is what the API has seen.
 type counts struct {
 	done, repeated, tooMany, intoOutage int
+	mostAtOnce, mostInASecond           int
 	down                                bool
 	tenants                             map[string]progress
 }
@@ -52,10 +56,23 @@ func (a *api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	status := a.call(c)
+	a.work()
 	if status == http.StatusTooManyRequests {
 		w.Header().Set("Retry-After", "1")
 	}
 	w.WriteHeader(status)
+}
+
+// work holds a connection for as long as a call takes.
+func (a *api) work() {
+	a.mu.Lock()
+	a.running++
+	a.counts.mostAtOnce = max(a.counts.mostAtOnce, a.running)
+	a.mu.Unlock()
+	time.Sleep(callLength)
+	a.mu.Lock()
+	a.running--
+	a.mu.Unlock()
 }
 
 func (a *api) call(c customer) (status int) {
@@ -70,6 +87,7 @@ func (a *api) call(c customer) (status int) {
 		return http.StatusServiceUnavailable
 	}
 	a.accepted = slices.DeleteFunc(a.accepted, func(at time.Time) bool { return now.Sub(at) >= time.Second })
+	a.counts.mostInASecond = max(a.counts.mostInASecond, len(a.accepted)+1)
 	if len(a.accepted) >= quota {
 		a.counts.tooMany++
 		return http.StatusTooManyRequests

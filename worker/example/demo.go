@@ -127,7 +127,7 @@ func (d *demo) start(ctx context.Context) error {
 			return err
 		}
 	}
-	fmt.Fprintf(d.out, "Workers: %d. The API takes %d calls in any second, and goes down for %v after %d jobs.\n", workers, quota, d.outage, outageAfter)
+	fmt.Fprintf(d.out, "Workers: %d. The API takes %d calls in any second and %d at once, and goes down for %v after %d jobs.\n", workers, quota, slots, d.outage, outageAfter)
 	if d.staysUp() {
 		fmt.Fprintln(d.out, "Press Ctrl-C to stop.")
 	}

@@ -38,7 +38,7 @@ func parseFlags(args []string, usage io.Writer) (o options, err error) {
 	f.StringVar(&o.listen, "listen", "", "stay up, with the monitor, asynqmon and metrics at this loopback `address`, such as 127.0.0.1:8080")
 	f.IntVar(&o.jobs, "jobs", 160, "the big tenant's jobs")
 	f.DurationVar(&o.outage, "outage", 4*time.Second, "how long the API is down")
-	f.DurationVar(&o.timeout, "timeout", 25*time.Second, "give up after this long, unless staying up")
+	f.DurationVar(&o.timeout, "timeout", time.Minute, "give up after this long, unless staying up")
 	if err := f.Parse(args); err != nil {
 		return o, errors.Join(errUsage, err)
 	}

@@ -1,5 +1,6 @@
 limiters:
   example-crm: 20/s # the API's quota, for all workers together
+  example-crm-slots: 3 at once # its connections
 
 circuits:
   example-crm:
@@ -10,5 +11,5 @@ circuits:
 tasks:
   "crm:":
     circuit: example-crm
-    limiter: example-crm
+    limiter: [example-crm, example-crm-slots]
     key: payload.tenant # tenants take turns

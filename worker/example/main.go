@@ -3,9 +3,11 @@
 //
 //	go run ./worker/example
 //
-// The API refuses more than 20 calls in any second, and has one outage. A big
-// tenant's jobs are ahead of four small tenants', and no job has a retry to
-// spare. The exit status is 1 if a job was lost or time ran out.
+// The API takes 20 calls in any second and 3 at once, and has one outage. So each
+// job passes a circuit, a rate limit and a concurrency limit, inside logging
+// middleware that formats errors with %v. A big tenant's jobs are ahead of four
+// small tenants', and no job has a retry to spare. The exit status is 1 if a job
+// was lost or time ran out.
 //
 // To watch it in a browser, or to run its parts as processes on a Redis of yours:
 //

@@ -76,6 +76,8 @@ func TestEveryJobSurvivesTheQuotaAndTheOutage(t *testing.T) {
 	require.NoError(t, example(t.Context(), out, "-jobs", "110"), out)
 	assert.Regexp(t, `jobs done +130\n +jobs lost +0\n +jobs still waiting +0\n +jobs done twice +0\n`, out)
 	assert.Regexp(t, `calls into the outage +[1-9]`, out)
+	assert.Regexp(t, `most calls at once +[1-3]\n`, out)
+	assert.Contains(t, out.String(), "No job was lost")
 	assert.Regexp(t, `"small-4" +5 `, out)
 }
 
@@ -85,6 +87,16 @@ func TestALostJobIsAnError(t *testing.T) {
 	drops := configFile(t, `{limiters: {crm: 5/h}, tasks: {"crm:": {limiter: crm, drop: true}}}`)
 	require.EqualError(t, example(t.Context(), out, "-jobs", "0", "-outage", "0", "-config", drops), "15 jobs were lost")
 	assert.Regexp(t, `jobs done +5\n +jobs lost +15\n`, out)
+}
+
+func TestTheVerdict(t *testing.T) {
+	for want, r := range map[string]report{
+		"No job was lost, and no limit was exceeded.":          {counts: counts{mostInASecond: quota, mostAtOnce: slots}},
+		"No job was lost, and the API's limits were exceeded.": {counts: counts{mostInASecond: quota + 1}},
+		"Jobs were lost, and the API's limits were exceeded.":  {counts: counts{mostAtOnce: slots + 1}, lost: 1},
+	} {
+		assert.Equal(t, want, r.verdict())
+	}
 }
 
 func TestRunningOutOfTimeIsAnError(t *testing.T) {
@@ -170,5 +182,5 @@ func TestTheAPIsQuotaSlides(t *testing.T) {
 		}
 	}
 	seen := a.seen()
-	assert.Equal(t, []int{1, quota, 2}, []int{seen.done, seen.repeated, seen.tooMany})
+	assert.Equal(t, []int{1, quota, 2, quota + 1}, []int{seen.done, seen.repeated, seen.tooMany, seen.mostInASecond})
 }

@@ -31,6 +31,8 @@ func (r report) print(out io.Writer) {
 	row("jobs lost", r.lost)
 	row("jobs still waiting", r.waiting)
 	row("jobs done twice", r.repeated)
+	row("most calls in a second", r.mostInASecond)
+	row("most calls at once", r.mostAtOnce)
 	row("429s", r.tooMany)
 	row("calls into the outage", r.intoOutage)
 	if r.done == 0 {
@@ -41,6 +43,18 @@ func (r report) print(out io.Writer) {
 	for _, name := range slices.Sorted(maps.Keys(r.tenants)) {
 		fmt.Fprintf(out, "  %-12q%6d  %.1fs\n", name, r.tenants[name].done, r.tenants[name].last.Seconds())
 	}
+	fmt.Fprintf(out, "\n%s\n", r.verdict())
+}
+
+func (r report) verdict() string {
+	jobs, limits := "No job was lost", "no limit was exceeded"
+	if r.lost > 0 {
+		jobs = "Jobs were lost"
+	}
+	if r.mostInASecond > quota || r.mostAtOnce > slots {
+		limits = "the API's limits were exceeded"
+	}
+	return jobs + ", and " + limits + "."
 }
 
 func (r report) err() error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"time"
 
@@ -36,7 +37,7 @@ func newWorker(rdb redis.UniversalClient, file string, limits []byte, apiURL str
 		return nil, errors.Join(err, th.Close())
 	}
 	mux := asynq.NewServeMux()
-	mux.Use(cfg.Middleware)
+	mux.Use(logErrors, cfg.Middleware)
 	mux.Handle(taskSync, syncCustomer(apiURL))
 
 	srv := th.NewServer(asynq.Config{Concurrency: 4, Queues: map[string]int{queue: 1}, LogLevel: asynq.WarnLevel})
@@ -51,6 +52,18 @@ func (w *worker) start(outer ...asynq.MiddlewareFunc) error {
 func (w *worker) stop() {
 	w.srv.Shutdown()
 	_ = w.th.Close() // always nil
+}
+
+// logErrors is middleware that knows nothing of throttling. Its %v hides the cause
+// from errors.Is, and a job that was refused keeps its place all the same.
+func logErrors(next asynq.Handler) asynq.Handler {
+	return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+		if err := next.ProcessTask(ctx, task); err != nil {
+			slog.DebugContext(ctx, "task did not finish", "type", task.Type(), "error", err)
+			return fmt.Errorf("%s: %v", task.Type(), err) //nolint:errorlint // as much code does
+		}
+		return nil
+	})
 }
 
 func syncCustomer(apiURL string) asynq.HandlerFunc {
