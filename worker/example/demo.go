@@ -70,7 +70,7 @@ func (d *demo) connect(ctx context.Context) error {
 			return err
 		}
 		d.atEnd(embedded.Close)
-		embedded.ClockTTL(true) // or its keys would never expire
+		d.atEnd(expireKeys(embedded))
 		url = "redis://" + embedded.Addr()
 	}
 	opts, err := redis.ParseURL(url)
@@ -83,6 +83,24 @@ func (d *demo) connect(ctx context.Context) error {
 		return fmt.Errorf("cannot use the Redis at %s: %w", opts.Addr, err)
 	}
 	return nil
+}
+
+// expireKeys has time pass for miniredis's keys until stop is called. Its own
+// ClockTTL would go through all keys at every command.
+func expireKeys(embedded *miniredis.Miniredis) (stop func()) {
+	const step = 100 * time.Millisecond
+	stopped := make(chan struct{})
+	go func() {
+		for {
+			select {
+			case <-time.After(step):
+				embedded.FastForward(step)
+			case <-stopped:
+				return
+			}
+		}
+	}()
+	return func() { close(stopped) }
 }
 
 func (d *demo) produce(ctx context.Context) error {
