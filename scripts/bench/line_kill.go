@@ -92,8 +92,8 @@ func victim(point killPoint, addr string) error {
 	}
 	rdb := redis.NewClient(&redis.Options{Addr: addr})
 	rdb.AddHook(hook(func(cmds []redis.Cmder, send func() error) error {
-		// Only the script that wakes granted jobs is given this word.
-		if len(cmds) == 0 || !slices.ContainsFunc(cmds[0].Args(), func(arg any) bool { return fmt.Sprint(arg) == "front" }) {
+		// Only the script that wakes granted jobs is given these words.
+		if len(cmds) == 0 || !slices.ContainsFunc(cmds[0].Args(), func(arg any) bool { return arg == "alone" || arg == "front" }) {
 			return send()
 		}
 		reach(afterGrant)
