@@ -28,6 +28,7 @@ type settings struct {
 	lease      time.Duration
 	margin     time.Duration
 	queueRedis redis.UniversalClient
+	unbatched  bool
 }
 
 // WithPrefix sets the start of every Redis key. The default is "jobthrottle".
@@ -53,6 +54,11 @@ func WithMargin(margin time.Duration) Option { return func(s *settings) { s.marg
 func WithQueueRedis(rdb redis.UniversalClient) Option {
 	return func(s *settings) { s.queueRedis = rdb }
 }
+
+// WithoutBatching makes the Throttler's servers talk to their queues as plain asynq
+// does: one call to take each task, one to finish it, and polling when idle. They
+// are slower, and open no connection outside the client's pool.
+func WithoutBatching() Option { return func(s *settings) { s.unbatched = true } }
 
 func isNil(rdb redis.UniversalClient) bool {
 	v := reflect.ValueOf(rdb)

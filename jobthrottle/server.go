@@ -10,6 +10,9 @@ import (
 // counts as neither failed nor processed, never reaches the ErrorHandler, and
 // waits in line. The functions in cfg keep working for everything else.
 //
+// The server takes and finishes tasks in batches, and blocks when it is idle, on
+// one extra connection for each queue. [WithoutBatching] turns that off.
+//
 // Where they are unset, TaskCheckInterval becomes 25 ms and
 // DelayedTaskCheckInterval 250 ms. The server uses the Throttler's Redis, or the
 // one given with [WithQueueRedis].
@@ -20,5 +23,5 @@ func (t *Throttler) NewServer(cfg asynq.Config) *asynq.Server {
 // Wire returns what [Throttler.NewServer] gives to asynq.NewServer, for a
 // framework that calls that itself. Use the two together, for one server.
 func (t *Throttler) Wire(cfg asynq.Config) (asynq.RedisConnOpt, asynq.Config) {
-	return worker.Wire(t.catalog, t.host.Queues, cfg)
+	return worker.Wire(t.catalog, t.host.Queues, cfg, t.batching)
 }

@@ -14,9 +14,10 @@ import (
 // Throttler holds a process's limiters and circuits. Processes that use the same
 // Redis and names share them. It is safe for concurrent use.
 type Throttler struct {
-	gates   *gate.Set
-	catalog *catalog.Catalog
-	host    *attempt.Host
+	gates    *gate.Set
+	catalog  *catalog.Catalog
+	host     *attempt.Host
+	batching bool
 }
 
 // New returns a Throttler that keeps its state in rdb. The client is borrowed:
@@ -30,7 +31,7 @@ func New(rdb redis.UniversalClient, opts ...Option) (*Throttler, error) {
 		Prefix: s.prefix, Lease: s.lease, Margin: s.margin, QueueRedis: s.queueRedis, Log: quiet.New(s.logger), Clock: clock.Wall{},
 	})
 	host := &attempt.Host{Gates: gates, Queues: asynqcompat.NewQueues(s.queueRedis)}
-	return &Throttler{gates: gates, catalog: catalog.New(gates), host: host}, nil
+	return &Throttler{gates: gates, catalog: catalog.New(gates), host: host, batching: !s.unbatched}, nil
 }
 
 // Close stops the Throttler's goroutines and waits for them. After it, jobs are

@@ -50,8 +50,8 @@ func NewConn(queues *Queues, served []string, hooks Hooks) *Conn {
 }
 
 // Configure tells c about its server, and returns the Config to build that with.
-// It applies [Conn.Logger]. Without batching, as without a call to Configure, the
-// server asks for each task and polls when it is idle, as plain asynq does.
+// Without batching, the server asks for each task and polls when it is idle, as
+// plain asynq does.
 func (c *Conn) Configure(cfg asynq.Config, batching bool) asynq.Config {
 	c.batching, c.slots, c.priorities, c.strict = batching, cfg.Concurrency, cfg.Queues, cfg.StrictPriority
 	c.poll, c.forwardEvery = cfg.TaskCheckInterval, cfg.DelayedTaskCheckInterval

@@ -32,7 +32,7 @@ type Delivery struct {
 	metGates bool
 	parking  *Parking
 	retryAt  time.Time
-	onEnd func()
+	onEnd    func()
 	quiet    bool
 }
 
@@ -160,10 +160,10 @@ func (d *Delivery) OnEnd(f func()) {
 
 // standing is a snapshot of what a delivery has been told.
 type standing struct {
-	leaseEnd, retryAt        time.Time
-	parking                  *Parking
-	onEnd func()
-	metGates, quiet bool
+	leaseEnd, retryAt time.Time
+	parking           *Parking
+	onEnd             func()
+	metGates, quiet   bool
 }
 
 func (d *Delivery) standing() standing {

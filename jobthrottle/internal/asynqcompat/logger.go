@@ -19,11 +19,9 @@ type logger struct {
 	level asynq.LogLevel
 }
 
-// Logger passes asynq's log on to next, less the lines that would be untrue or
+// logger passes asynq's log on to next, less the lines that would be untrue or
 // noise: "Retry exhausted" or "Could not move" for a task that is being parked, and "revoke task"
 // for one that a gate was told to drop. A nil next logs as asynq does by default.
-func (c *Conn) Logger(next asynq.Logger) asynq.Logger { return c.logger(next) }
-
 func (c *Conn) logger(next asynq.Logger) *logger {
 	if next == nil {
 		prefix := fmt.Sprintf("asynq: pid=%d ", os.Getpid())

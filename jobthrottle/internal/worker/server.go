@@ -38,7 +38,7 @@ type server struct {
 }
 
 // Wire returns the connection and the Config for asynq.NewServer.
-func Wire(c *catalog.Catalog, queues *asynqcompat.Queues, cfg asynq.Config) (asynq.RedisConnOpt, asynq.Config) {
+func Wire(c *catalog.Catalog, queues *asynqcompat.Queues, cfg asynq.Config, batching bool) (asynq.RedisConnOpt, asynq.Config) {
 	build, _ := debug.ReadBuildInfo()
 	if version, known := asynqcompat.Version(build); !known {
 		c.Gates.Log.Once(slog.LevelError, "jobthrottle: this version of asynq is untested, so throttled jobs may lose their IDs or be archived",
@@ -60,7 +60,7 @@ func Wire(c *catalog.Catalog, queues *asynqcompat.Queues, cfg asynq.Config) (asy
 	})
 	cfg.BaseContext, cfg.IsFailure, cfg.RetryDelayFunc = s.baseContext, s.isFailure, s.retryDelay
 	cfg.ErrorHandler = asynq.ErrorHandlerFunc(s.handleError)
-	return s.conn, s.conn.Configure(cfg, false)
+	return s.conn, s.conn.Configure(cfg, batching)
 }
 
 // delivery is what a server knows of a task before asynq has named it.
