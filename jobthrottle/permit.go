@@ -89,8 +89,9 @@ func (p *Permit) end(outcome Outcome, cause string) {
 // nil Permit, one that is not from Admit or a [Layer], or if Redis fails, only
 // this job waits.
 func (p *Permit) PushBack(ctx context.Context, wait time.Duration, everyKey bool) error {
-	if p == nil || p.job == nil {
-		return admit.UpstreamRelease(wait)
+	var pass *attempt.Pass
+	if p != nil {
+		pass = p.job
 	}
-	return admit.PushBack(ctx, p.job, wait, everyKey)
+	return admit.Refused(ctx, pass, admit.Word{Wait: wait, EveryKey: everyKey})()
 }

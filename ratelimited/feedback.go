@@ -1,15 +1,12 @@
 package ratelimited
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"net/http"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/upstream"
 )
 
 type permitKey struct{}
@@ -35,7 +32,7 @@ func PauseLimiter(ctx context.Context, d time.Duration) error {
 
 // Feedback says how to obey an upstream's responses. The zero value is ready to use.
 type Feedback struct {
-	// Default is the pause when Retry-After is missing or garbled. It is 10 s if unset.
+	// Default is the pause when the response states none, or a garbled one. It is 10 s if unset.
 	Default time.Duration
 	// Max caps the pause. It is 1 h if unset.
 	Max time.Duration
@@ -48,38 +45,12 @@ func CheckResponse(ctx context.Context, resp *http.Response) error {
 	return Feedback{}.Check(ctx, resp)
 }
 
-// Check returns nil unless resp is a 429, or a 503 with Retry-After. For those
-// it calls [PauseKey] or [PauseLimiter], with Retry-After read as seconds or as
-// a date, and returns the release. It does not touch the body.
+// Check returns nil unless resp is a 429, a 503 with Retry-After, or a 403 or 503
+// whose headers say that nothing is left. For those it does as [PauseKey] or
+// [PauseLimiter] does, for the wait that resp states, and returns the release.
+// From any other response it takes what is left of the quota. It does not touch
+// the body. It is [upstream.Transport.Check] with no dialect.
 func (f Feedback) Check(ctx context.Context, resp *http.Response) error {
-	if resp == nil {
-		return nil
-	}
-	told := resp.StatusCode == http.StatusServiceUnavailable && resp.Header.Get("Retry-After") != ""
-	if resp.StatusCode != http.StatusTooManyRequests && !told {
-		return nil
-	}
-	d, ok := retryAfter(resp.Header)
-	if !ok {
-		d = cmp.Or(max(f.Default, 0), 10*time.Second)
-	}
-	return permitIn(ctx).PushBack(ctx, min(d, cmp.Or(max(f.Max, 0), time.Hour)), f.WholeLimiter)
-}
-
-func retryAfter(h http.Header) (time.Duration, bool) {
-	text := strings.TrimSpace(h.Get("Retry-After"))
-	if text != "" && strings.Trim(text, "0123456789.") == "" { // some servers send fractions
-		seconds, err := strconv.ParseFloat(text, 64)
-		return time.Duration(min(seconds, 1e9) * float64(time.Second)), err == nil || errors.Is(err, strconv.ErrRange)
-	}
-	at, err := http.ParseTime(text)
-	if err != nil {
-		return 0, false
-	}
-	// The server's own Date keeps a difference between the clocks out of it.
-	now, err := http.ParseTime(h.Get("Date"))
-	if err != nil {
-		now = time.Now()
-	}
-	return max(at.Sub(now), 0), true
+	t := upstream.Transport{Default: f.Default, Max: f.Max, WholeLimiter: f.WholeLimiter}
+	return t.Check(ctx, resp)
 }

@@ -2,6 +2,7 @@ package admit
 
 import (
 	"context"
+	"log/slog"
 	"time"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/attempt"
@@ -18,37 +19,73 @@ const (
 	longestLeastPause = time.Minute
 )
 
-// PushBack pauses a pass's key, or every key, because the upstream has refused
-// the job and asked for a wait. It returns the job's release, which keeps the
-// job's place in line.
-func PushBack(ctx context.Context, p *attempt.Pass, wait time.Duration, everyKey bool) error {
-	if earlier := p.Attempt.Ticket.Pushbacks; wait <= 0 || wait < leastPause && earlier > 0 {
-		wait = min(leastPause<<min(earlier, 10), longestLeastPause)
+// Word is what the upstream has said of a wait.
+type Word struct {
+	Wait     time.Duration
+	Reason   string // may be empty
+	EveryKey bool   // all keys share the quota
+	OnlyJob  bool   // it is not about the quota
+}
+
+func (w Word) String() string {
+	text := "The upstream asked to wait " + w.Wait.Round(time.Millisecond).String()
+	if w.Reason != "" {
+		text += ": " + w.Reason
 	}
-	r := UpstreamRelease(wait)
+	return fault.Cause(text)
+}
+
+// Refused pauses a pass's key, or every key, because the upstream has refused
+// the job. The function that it returns is for when the job gives up: it gives
+// the release, which keeps the job's place in line. With a nil pass, only the job waits.
+func Refused(ctx context.Context, p *attempt.Pass, w Word) (release func() error) {
+	if p != nil {
+		if earlier := p.Attempt.Ticket.Pushbacks; w.Wait <= 0 || w.Wait < leastPause && earlier > 0 {
+			w.Wait = min(leastPause<<min(earlier, 10), longestLeastPause)
+		}
+	}
+	w.Wait = attempt.ClampDelay(w.Wait)
+	r := &attempt.Release{Headline: "Released to retry", Detail: w.String(), After: w.Wait, Pushback: true}
+	if p == nil {
+		return func() error { return r }
+	}
+	a := &admission{Attempt: p.Attempt, gates: p.Request.Gate.Set}
+	paused, began := false, a.gates.Clock.Now()
+	if !w.OnlyJob {
+		err := pause(ctx, p, w)
+		if paused = err == nil; !paused {
+			r.Detail = fault.Cause(r.Detail + "; other jobs were not paused: " + err.Error())
+		}
+	}
+	return func() error {
+		r.After = max(r.After-a.gates.Since(began).Truncate(time.Second), 0) // an SDK may have waited already
+		if paused {
+			a.keepPlace(context.WithoutCancel(ctx), p, r)
+		}
+		return a.bound(p.Request, r)
+	}
+}
+
+// Exhausted pauses a pass's key, or every key, because its job made the last call of the quota.
+func Exhausted(ctx context.Context, p *attempt.Pass, w Word) {
+	if err := pause(ctx, p, w); err != nil {
+		p.Request.Gate.Set.Log.Sometimes(slog.LevelWarn, "jobthrottle: could not pause a limiter whose upstream has nothing left", "error", err)
+	}
+}
+
+func pause(ctx context.Context, p *attempt.Pass, w Word) error {
 	// The others must hear of it even if this job's time is up.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), gate.Timeout)
 	defer cancel()
-	g, pause := p.Request.Gate, store.Op{Kind: store.PauseKey, Key: p.Request.Key, Span: r.After}
-	if everyKey {
-		pause = store.Op{Kind: store.Pause, Span: r.After}
+	op := store.Op{Kind: store.PauseKey, Key: p.Request.Key, Span: w.Wait}
+	if w.EveryKey {
+		op = store.Op{Kind: store.Pause, Span: w.Wait}
 	}
-	a := &admission{Attempt: p.Attempt, gates: g.Set}
-	if _, err := g.Control(ctx, pause); err != nil {
-		r.Detail = fault.Cause(r.Detail + "; other jobs were not paused: " + err.Error())
-	} else {
-		a.keepPlace(ctx, p, r)
+	if w.Reason != "" {
+		op.Text = store.Escape(w.String())
 	}
-	return a.bound(p.Request, r)
-}
-
-// UpstreamRelease returns the release of a job that the upstream has asked to wait.
-func UpstreamRelease(wait time.Duration) *attempt.Release {
-	wait = attempt.ClampDelay(wait)
-	return &attempt.Release{
-		Headline: "Released to retry", Detail: "The upstream asked to wait " + wait.Round(time.Millisecond).String(),
-		After: wait, Pushback: true,
-	}
+	_, err := p.Request.Gate.Control(ctx, op)
+	return err
 }
 
 // keepPlace stands the job in its paused line, ahead of those that came after it.

@@ -76,6 +76,7 @@ func run(ctx context.Context, task *asynq.Task, layers []*Layer, passes []*attem
 			return run(ctx, task, layers[1:], passes[1:], handler)
 		})
 	}
+	passes[0].OfLayer.Store(true)
 	defer passes[0].End(store.Neither, "")
 	return layers[0].Run(ctx, task, passes[0], next)
 }

@@ -47,6 +47,7 @@ type Attempt struct {
 	layered bool  // custom middleware has been entered, and has not asked its gate yet
 	passes  []*Pass
 	taken   int // how many passes it has held in all
+	refused []*refusedCall
 	places
 	failure
 }
@@ -127,7 +128,7 @@ func (a *Attempt) LayerAsks() bool {
 // other middleware may be trying again.
 func (a *Attempt) ComeToGates() {
 	a.locked(func() {
-		if a.layered, a.verdict = false, nil; a.phase != Ended {
+		if a.layered, a.verdict, a.refused = false, nil, nil; a.phase != Ended {
 			a.phase = AtGates
 		}
 	})

@@ -15,6 +15,9 @@ import (
 // has really failed.
 func (a *Attempt) End(ctx context.Context, err error, stopping bool) (failed bool) {
 	phase, verdict := a.end()
+	if verdict == nil && !isFinal(err) && !IsReleased(err) {
+		verdict = a.upstreamVerdict() // an SDK may have slept through the task's time
+	}
 	r := a.releaseFor(ctx, err, phase, verdict, stopping)
 	if phase != Taken || ctx.Err() == nil {
 		a.reportMove(phase == AtGates)

@@ -3,6 +3,7 @@ package attempt
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/call"
@@ -17,6 +18,8 @@ type Pass struct {
 	*gate.Permit
 	Request *call.Request
 	Attempt *Attempt
+	// OfLayer says that middleware runs the handler under it.
+	OfLayer atomic.Bool
 
 	number int
 	used   bool // a handler has started under it, so only the user may give it back

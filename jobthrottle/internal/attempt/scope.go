@@ -62,6 +62,7 @@ func (s Scope) refund() {
 // lost on the way. If the handler did not start, it gives the permits back.
 func (s Scope) Returned(ctx context.Context, err error) error {
 	a := s.Attempt
+	err = a.blameUpstream(err)
 	a.mu.Lock()
 	verdict := a.verdict
 	switch {

@@ -23,6 +23,7 @@ const (
 	Restamp  Kind = "restamp"
 	Spend    Kind = "spend"
 	Refund   Kind = "refund"
+	Lower    Kind = "lower"
 	Reset    Kind = "reset"
 	Inspect  Kind = "inspect"
 	Pause    Kind = "pause"

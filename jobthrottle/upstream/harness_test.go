@@ -1,0 +1,183 @@
+package upstream_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/throttletest"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/upstream"
+	"github.com/jobthrottle/asynqthrottle/ratelimited"
+)
+
+// patience bounds every wait for a condition. It is no measure of speed.
+const patience, poll = time.Minute, 10 * time.Millisecond
+
+// Every answer is dated Unix time 1,700,000,000.
+const date = "Tue, 14 Nov 2023 22:13:20 GMT"
+
+// answer is a response, with its headers as lines.
+type answer struct {
+	status        int
+	headers, body string
+}
+
+var fine = answer{status: http.StatusOK}
+
+func (a answer) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Date", date)
+	w.Header().Set("Content-Type", "application/json; charset=utf-8")
+	for line := range strings.Lines(a.headers) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), ": ")
+		w.Header().Add(name, value)
+	}
+	w.WriteHeader(a.status)
+	_, _ = io.WriteString(w, a.body)
+}
+
+// site is an API, and a worker that calls it under the limiter "api". A job's
+// key is its task's type.
+type site struct {
+	*throttletest.Redis
+	t     *testing.T
+	th    *jobthrottle.Throttler
+	url   string
+	calls atomic.Int64
+
+	mu      sync.Mutex
+	answers []answer // the last is repeated
+	heard   []error  // by the ErrorHandler
+	log     strings.Builder
+}
+
+func onEachRedis(t *testing.T, f func(*testing.T, *site)) {
+	t.Parallel()
+	throttletest.Each(t, func(t *testing.T, r *throttletest.Redis) {
+		t.Parallel()
+		f(t, newSite(t, r))
+	})
+}
+
+func newSite(t *testing.T, r *throttletest.Redis) *site {
+	r.Advance(0)
+	s := &site{Redis: r, t: t}
+	s.th = r.Throttler(jobthrottle.WithLogger(slog.New(slog.NewTextHandler(s, nil))))
+	s.define(jobthrottle.PerHour(5000).PerKey())
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		s.calls.Add(1)
+		s.mu.Lock()
+		a := s.answers[0]
+		s.answers = s.answers[min(1, len(s.answers)-1):]
+		s.mu.Unlock()
+		a.ServeHTTP(w, req)
+	}))
+	t.Cleanup(api.Close)
+	s.url = api.URL
+	return s
+}
+
+func (s *site) define(limits ...jobthrottle.Limit) {
+	require.NoError(s.t, s.th.Define("api", limits...))
+}
+
+func (s *site) answer(answers ...answer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.answers = answers
+}
+
+// get is an SDK that keeps nothing of a failure but its words.
+func get(ctx context.Context, transport http.RoundTripper, url string) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, http.NoBody)
+	if err != nil {
+		return err
+	}
+	resp, err := (&http.Client{Transport: transport}).Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	if err == nil && (resp.StatusCode != http.StatusOK || strings.Contains(string(body), `"errors"`)) {
+		err = fmt.Errorf("sdk: %d %s", resp.StatusCode, body)
+	}
+	return err
+}
+
+// work starts a worker whose jobs make one call.
+func (s *site) work(transport *upstream.Transport, opts ...ratelimited.Option) {
+	s.serve(func(ctx context.Context, _ *asynq.Task) error { return get(ctx, transport, s.url) }, opts...)
+}
+
+func (s *site) serve(h asynq.HandlerFunc, opts ...ratelimited.Option) {
+	byType := ratelimited.By(func(_ context.Context, task *asynq.Task) (string, error) { return task.Type(), nil })
+	s.Serve(s.th, asynq.Config{
+		Concurrency: 1,
+		LogLevel:    asynq.FatalLevel,
+		ErrorHandler: asynq.ErrorHandlerFunc(func(_ context.Context, _ *asynq.Task, err error) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.heard = append(s.heard, err)
+		}),
+	}, ratelimited.New(s.th, "api", append(opts, byType)...)(h))
+}
+
+// run enqueues a job with no retries, and returns it once it is at rest.
+func (s *site) run(key string, opts ...asynq.Option) *asynq.TaskInfo {
+	s.t.Helper()
+	return s.rested(s.add(key, opts...))
+}
+
+func (s *site) add(key string, opts ...asynq.Option) (id string) {
+	return s.Enqueue(asynq.NewTask(key, nil), append([]asynq.Option{asynq.MaxRetry(0), asynq.Retention(48 * time.Hour)}, opts...)...).ID
+}
+
+func (s *site) rested(id string) (info *asynq.TaskInfo) {
+	s.t.Helper()
+	require.EventuallyWithT(s.t, func(c *assert.CollectT) {
+		var err error
+		info, err = s.Inspector().GetTaskInfo("default", id)
+		require.NoError(c, err)
+		assert.NotContains(c, []asynq.TaskState{asynq.TaskStatePending, asynq.TaskStateActive}, info.State)
+	}, patience, poll)
+	return info
+}
+
+func (s *site) peek(key string) jobthrottle.Decision {
+	s.t.Helper()
+	d, err := s.th.Limiter("api").Peek(s.t.Context(), key)
+	require.NoError(s.t, err)
+	return d
+}
+
+// Write takes the log.
+func (s *site) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.log.Write(p)
+}
+
+func (s *site) logged() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.log.String()
+}
+
+func (s *site) errorsHeard() []error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.heard
+}

@@ -1,0 +1,180 @@
+// Package upstream makes a job's limiter follow the API that the job calls.
+//
+// Put a [Transport] in the job's HTTP client. When the API refuses a call, the
+// job's key is paused on every worker and the job is released. When the API says
+// that less is left than the limiter thinks, the limiter is lowered. A [Dialect]
+// says how one API puts these things.
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/admit"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/attempt"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
+)
+
+// ErrRefused is matched by the error of a job that got the verdict [Fail].
+var ErrRefused = errors.New("jobthrottle: the upstream refused for good")
+
+const (
+	defaultWait = 10 * time.Second
+	longestWait = time.Hour
+	// doublings bounds the growth of a Rule's Default.
+	doublings = 4
+)
+
+// Transport is an http.RoundTripper that acts on the responses to a job's calls.
+// The zero value is ready to use, and one Transport serves all jobs at once.
+//
+// It finds the job by the request's context, and passes other requests through.
+// It returns every response as it came, and notes a refusal with the job. If the
+// handler then returns any error, or times out, the refusal decides what becomes
+// of the job, however an SDK has reworded it. An error that matches
+// asynq.SkipRetry or asynq.RevokeTask still wins. If the same call is made again
+// and is not refused, the note is dropped.
+type Transport struct {
+	// Base makes the calls. It is http.DefaultTransport if unset.
+	Base http.RoundTripper
+	// Dialect is the API's. With none, the standard headers are understood.
+	Dialect *Dialect
+	// Limiter names the limiter that follows the API, among those whose permits the
+	// job holds. It is that of the innermost middleware if unset.
+	Limiter string
+	// WholeLimiter says that all keys share the API's quota. A pause is then for
+	// every key, and a balance lowers the overall limits.
+	WholeLimiter bool
+	// Default is the wait when neither the response nor the Dialect has one. It is 10 s if unset.
+	Default time.Duration
+	// Max caps every wait. It is 1 h if unset.
+	Max time.Duration
+}
+
+// RoundTrip implements http.RoundTripper.
+func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	return t.roundTrip(req.Context(), req)
+}
+
+// For returns the Transport for the one job in ctx. It is for an SDK that does
+// not give its requests the caller's context.
+func (t *Transport) For(ctx context.Context) http.RoundTripper {
+	return roundTripper(func(req *http.Request) (*http.Response, error) { return t.roundTrip(ctx, req) })
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+// CloseIdleConnections passes the call of an http.Client on to Base.
+func (t *Transport) CloseIdleConnections() {
+	(&http.Client{Transport: t.Base}).CloseIdleConnections()
+}
+
+func (t *Transport) roundTrip(ctx context.Context, req *http.Request) (*http.Response, error) {
+	base, job := cmp.Or(t.Base, http.DefaultTransport), attempt.Of(ctx)
+	if job == nil {
+		return base.RoundTrip(req)
+	}
+	answered := job.Calling(fmt.Sprint(req.Method, " ", req.URL, " ", req.ContentLength))
+	resp, err := base.RoundTrip(req)
+	if err == nil {
+		answered(t.follow(ctx, job, resp))
+	}
+	return resp, err
+}
+
+// Check acts on a response that did not come through a Transport, as from an SDK
+// that takes no client. It returns nil, or the error for the handler to return.
+func (t *Transport) Check(ctx context.Context, resp *http.Response) error {
+	if verdict := t.follow(ctx, attempt.Of(ctx), resp); verdict != nil {
+		return verdict()
+	}
+	return nil
+}
+
+// follow tells the limiter what a response says. For a refusal it returns a
+// function that gives the job's error. job may be nil.
+func (t *Transport) follow(ctx context.Context, job *attempt.Attempt, resp *http.Response) func() error {
+	r := t.Dialect.Read(resp)
+	if len(r.Garbled) > 0 {
+		warn(job, "jobthrottle: an upstream's word on its quota could not be read, and is ignored", "values", r.Garbled)
+	}
+	word := admit.Word{EveryKey: t.WholeLimiter, Reason: r.Reason}
+	switch r.Verdict {
+	case Fail:
+		err := fmt.Errorf("%w, with status %d: %s", ErrRefused, resp.StatusCode, fault.Cause(cmp.Or(r.Reason, "no wait can cure it")))
+		return func() error { return fault.Tag(err, asynq.SkipRetry) }
+	case Pause, Postpone:
+		word.Wait, word.OnlyJob = t.bound(job, t.waitOf(job, r)), r.Verdict == Postpone
+		return admit.Refused(ctx, t.pass(job), word)
+	case Pass:
+	}
+	if len(r.Balances) == 0 {
+		return nil
+	}
+	pass := t.pass(job)
+	if pass == nil {
+		return nil
+	}
+	requests := func(b Balance) bool { return b.Unit == Requests && b.Reset != passed }
+	if word.Wait = t.bound(job, untilReset(r.Balances, requests)); word.Wait > 0 {
+		word.Reason = "no requests are left"
+		admit.Exhausted(ctx, pass, word)
+		return nil
+	}
+	for _, b := range r.Balances {
+		if requests(b) {
+			admit.Lower(ctx, pass, admit.Balance{Left: b.Left, Size: b.Size, Reset: b.Reset, Window: b.Window, EveryKey: t.WholeLimiter})
+		}
+	}
+	return nil
+}
+
+// pass returns the job's pass at the limiter that follows the API, or nil.
+func (t *Transport) pass(job *attempt.Attempt) *attempt.Pass {
+	if job == nil {
+		return nil
+	}
+	pass := job.AtLimiter(t.Limiter)
+	if pass == nil && t.Limiter != "" {
+		warn(job, "jobthrottle: a job holds no permit of the limiter that its Transport names, so other jobs are not told", "limiter", t.Limiter)
+	}
+	return pass
+}
+
+func (t *Transport) waitOf(job *attempt.Attempt, r Reading) time.Duration {
+	switch {
+	case r.Stated:
+		return r.Wait
+	case r.Wait <= 0:
+		return min(cmp.Or(max(t.Default, 0), defaultWait), t.longest())
+	}
+	wait := min(r.Wait, t.longest())
+	for i := 0; job != nil && i < min(job.Ticket.Pushbacks, doublings); i++ {
+		wait += min(wait, t.longest()-wait)
+	}
+	return wait
+}
+
+func (t *Transport) longest() time.Duration { return cmp.Or(max(t.Max, 0), longestWait) }
+
+func (t *Transport) bound(job *attempt.Attempt, wait time.Duration) time.Duration {
+	if wait > t.longest() {
+		warn(job, "jobthrottle: an upstream asked for a wait over the longest, so it is tried again sooner", "asked", wait, "longest", t.longest())
+	}
+	return min(wait, t.longest())
+}
+
+func warn(job *attempt.Attempt, msg string, args ...any) {
+	if job != nil {
+		job.Gates.Log.Sometimes(slog.LevelWarn, msg, args...)
+	}
+}

@@ -1,0 +1,149 @@
+package upstream
+
+import (
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// bodyBytes bounds what is read ahead of a body's owner. Refusals are far smaller.
+const bodyBytes = 64 << 10
+
+// values finds what a response has under a name.
+type values struct {
+	resp    *http.Response
+	peeked  bool
+	body    any // its JSON, or nil
+	garbled []string
+}
+
+func (v *values) all(name string) []string {
+	path, inBody := strings.CutPrefix(name, "$.")
+	if !inBody {
+		return v.resp.Header.Values(name)
+	}
+	if !v.peeked {
+		v.peeked, v.body = true, peekJSON(v.resp)
+	}
+	return find(v.body, strings.Split(path, "."))
+}
+
+func (v *values) first(name string) string { return strings.TrimSpace(cmp.Or(v.all(name)...)) }
+
+func (v *values) noteGarbled(name string) {
+	if !slices.Contains(v.garbled, name) {
+		v.garbled = append(v.garbled, name)
+	}
+}
+
+func find(node any, path []string) (found []string) {
+	switch node := node.(type) {
+	case []any:
+		for _, element := range node {
+			found = append(found, find(element, path)...)
+		}
+		return found
+	case map[string]any:
+		if len(path) == 0 {
+			return []string{""}
+		}
+		return find(node[path[0]], path[1:])
+	case string:
+		found = []string{node}
+	case float64:
+		found = []string{strconv.FormatFloat(node, 'f', -1, 64)}
+	case bool:
+		found = []string{strconv.FormatBool(node)}
+	}
+	if len(path) > 0 {
+		return nil
+	}
+	return found
+}
+
+// peekJSON decodes a body and leaves it to be read again. A success of another
+// type is not touched, since it may be a stream.
+func peekJSON(resp *http.Response) (body any) {
+	kind, _, _ := strings.Cut(resp.Header.Get("Content-Type"), ";")
+	isJSON := strings.HasSuffix(kind, "/json") || strings.HasSuffix(kind, "+json")
+	if resp.Body == nil || resp.ContentLength > bodyBytes || resp.StatusCode < http.StatusBadRequest && !isJSON {
+		return nil
+	}
+	head, err := io.ReadAll(io.LimitReader(resp.Body, bodyBytes))
+	resp.Body = &replayed{resp.Body, bytes.NewReader(head), err}
+
+	var text io.Reader = bytes.NewReader(head)
+	if resp.Header.Get("Content-Encoding") == "gzip" { // the caller asked for it, so net/http left it packed
+		if text, err = gzip.NewReader(text); err != nil {
+			return nil
+		}
+	}
+	_ = json.NewDecoder(io.LimitReader(text, bodyBytes)).Decode(&body) // what is no JSON has no values
+	return body
+}
+
+// replayed is a body whose head has been read, perhaps up to an error.
+type replayed struct {
+	io.ReadCloser
+	head *bytes.Reader
+	err  error
+}
+
+func (r *replayed) Read(p []byte) (int, error) {
+	switch {
+	case r.head.Len() > 0:
+		return r.head.Read(p)
+	case r.err != nil:
+		return 0, r.err
+	}
+	return r.ReadCloser.Read(p)
+}
+
+// number reads a decimal with no sign or exponent. One that is too large is infinite.
+func number(text string) (float64, bool) {
+	n, err := strconv.ParseFloat(text, 64)
+	return n, strings.Trim(text, "0123456789.") == "" && (err == nil || errors.Is(err, strconv.ErrRange))
+}
+
+func count(text string) (int64, bool) {
+	n, ok := number(text)
+	return int64(min(n, 1e15)), ok
+}
+
+var usedOfSize = regexp.MustCompile(`(\d+)/(\d+)`)
+
+// meter returns a balance, if the response states it.
+func (v *values) meter(m Meter) (b Balance, ok bool) {
+	name := cmp.Or(m.Used, m.Left)
+	text := v.first(name)
+	if text == "" {
+		return b, false
+	}
+	b = Balance{Unit: cmp.Or(m.Unit, Requests), Window: m.Window, Gradual: m.Gradual}
+	if m.Used == "" {
+		b.Left, ok = count(text)
+		if size, known := count(v.first(m.Size)); known {
+			b.Size = size
+		}
+	} else if parts := usedOfSize.FindStringSubmatch(text); parts != nil {
+		used, _ := count(parts[1])
+		b.Size, ok = count(parts[2])
+		b.Left = max(b.Size-used, 0)
+	}
+	if !ok {
+		v.noteGarbled(name)
+		return b, false
+	}
+	if reset, stated := v.time(m.Reset); stated {
+		b.Reset = max(reset, passed)
+	}
+	return b, true
+}
