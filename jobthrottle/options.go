@@ -11,6 +11,7 @@ import (
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/call"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/catalog"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/clock"
 )
 
 const (
@@ -29,7 +30,11 @@ type settings struct {
 	margin     time.Duration
 	queueRedis redis.UniversalClient
 	unbatched  bool
+	clock      clock.Clock
 }
+
+// SetClock is for throttletest, which reaches it through an Option's argument.
+func (s *settings) SetClock(c clock.Clock) { s.clock = c }
 
 // WithPrefix sets the start of every Redis key. The default is "jobthrottle".
 // Throttlers share limiters only if they have the same prefix.
@@ -66,7 +71,7 @@ func isNil(rdb redis.UniversalClient) bool {
 }
 
 func newSettings(rdb redis.UniversalClient, opts []Option) (settings, error) {
-	s := settings{prefix: defaultPrefix, logger: slog.Default(), lease: defaultLease, margin: defaultMargin, queueRedis: rdb}
+	s := settings{prefix: defaultPrefix, logger: slog.Default(), lease: defaultLease, margin: defaultMargin, queueRedis: rdb, clock: clock.Wall{}}
 	for _, opt := range opts {
 		opt(&s)
 	}

@@ -314,7 +314,6 @@ func TestNoteFailureCountsFromTheFirstFailureAlone(t *testing.T) {
 		for i := 1; i <= 2; i++ {
 			s.await(i, 1)
 			s.Advance(time.Hour)
-			s.hurry()
 		}
 		assert.Zero(t, <-failing)
 		assert.InDelta(t, time.Hour, <-failing, float64(patience))

@@ -6,7 +6,6 @@ import (
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/attempt"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/catalog"
-	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/clock"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/gate"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/quiet"
 )
@@ -28,7 +27,7 @@ func New(rdb redis.UniversalClient, opts ...Option) (*Throttler, error) {
 		return nil, err
 	}
 	gates := gate.NewSet(rdb, gate.Config{
-		Prefix: s.prefix, Lease: s.lease, Margin: s.margin, QueueRedis: s.queueRedis, Log: quiet.New(s.logger), Clock: clock.Wall{},
+		Prefix: s.prefix, Lease: s.lease, Margin: s.margin, QueueRedis: s.queueRedis, Log: quiet.New(s.logger), Clock: s.clock,
 	})
 	host := &attempt.Host{Gates: gates, Queues: asynqcompat.NewQueues(s.queueRedis)}
 	return &Throttler{gates: gates, catalog: catalog.New(gates), host: host, batching: !s.unbatched}, nil

@@ -133,13 +133,11 @@ func TestFreeRetriesLastUntilTheLongestWait(t *testing.T) {
 		assert.Equal(t, 1, s.circuit().Failures)
 
 		s.Advance(40 * time.Minute)
-		s.again("a")
 		info = s.end(s.next("a"), errDown)
 		assert.WithinDuration(t, time.Now().Add(20*time.Minute), info.NextProcessAt, patience, "what is left of the hour")
 		assert.Empty(t, s.heard)
 
 		s.Advance(22 * time.Minute)
-		s.again("a")
 		info = s.end(s.next("a"), errDown)
 		assert.Equal(t, asynq.TaskStateArchived, info.State)
 		assert.Regexp(t, "^503 from the CRM.*still failing after 1h0m0s", info.LastErr)

@@ -93,7 +93,6 @@ func TestATimeoutCanBeAFreeRetry(t *testing.T) {
 		assert.Empty(t, s.heard)
 
 		s.Advance(2 * time.Hour)
-		s.again("hangs")
 		s.next("hangs")
 		assert.Equal(t, asynq.TaskStateArchived, s.rested("hangs").State, "its free retries are over")
 	})

@@ -5,6 +5,7 @@
 package throttletest
 
 import (
+	"context"
 	"sync"
 	"testing"
 	"time"
@@ -12,21 +13,29 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/clock"
 )
 
 // Redis is a server on loopback that lasts as long as its test.
 //
 // Its clock follows the wall clock until [Redis.SetTime] or [Redis.Advance]
 // stops it. Limits, circuits, leases and the line go by that clock: moving it
-// wakes the jobs that are then due. asynq's own delays, such as a retry's or that
-// of [jobthrottle.Release], still pass in real time.
+// wakes the jobs that are then due, at once in every Throttler from [Redis.Throttler].
+//
+// A move also counts, to the second, toward the delay of each job that
+// [jobthrottle.Release] has put back by then. asynq's own delays, such as a
+// retry's or a scheduled task's, pass in real time.
 type Redis struct {
 	tb      testing.TB
 	backend backend
 	shared  *redis.Client // for Enqueue and Inspector
+	clock   *clock.Movable
 
-	mu     sync.Mutex
-	frozen time.Time // zero while the clock runs
+	mu      sync.Mutex
+	frozen  time.Time // zero while the clock runs
+	stopped bool
+	skipped time.Duration // by moves that released jobs have yet to hear of
 }
 
 // backend is miniredis or redis-server.
@@ -39,7 +48,7 @@ type backend interface {
 }
 
 func newRedis(tb testing.TB, b backend) *Redis {
-	r := &Redis{tb: tb, backend: b}
+	r := &Redis{tb: tb, backend: b, clock: clock.NewMovable()}
 	r.shared = r.Client()
 	return r
 }
@@ -75,10 +84,15 @@ func (r *Redis) Client() *redis.Client {
 // sets it, so that moving the clock by a window frees exactly that window's permits.
 func (r *Redis) Throttler(opts ...jobthrottle.Option) *jobthrottle.Throttler {
 	r.tb.Helper()
-	th, err := jobthrottle.New(r.Client(), append([]jobthrottle.Option{jobthrottle.WithMargin(0)}, opts...)...)
+	th, err := jobthrottle.New(r.Client(), append([]jobthrottle.Option{jobthrottle.WithMargin(0), withClock[jobthrottle.Option](r.clock)}, opts...)...)
 	r.check("making a Throttler", err)
 	r.tb.Cleanup(func() { r.check("closing a Throttler", th.Close()) })
 	return th
+}
+
+// withClock makes an Option, whose argument's type has no name outside its package.
+func withClock[Option ~func(Settings), Settings interface{ SetClock(clock.Clock) }](c clock.Clock) Option {
+	return func(s Settings) { s.SetClock(c) }
 }
 
 // Now returns the server's time.
@@ -114,16 +128,35 @@ func (r *Redis) move(to func(now time.Time) time.Time) {
 	from := r.now()
 	r.frozen = to(from).Truncate(time.Microsecond)
 	r.check("moving the clock", r.backend.setTime(from, r.frozen))
+	r.skipped += max(r.frozen.Sub(from), 0)
+	r.catchUp()
+}
+
+// catchUp tells released jobs and Throttlers of the clock's moves. The caller holds r.mu.
+func (r *Redis) catchUp() {
+	r.tb.Helper()
+	if r.skipped > 0 && !r.stopped {
+		r.check("moving released jobs", asynqcompat.NewQueues(r.shared).Hasten(context.Background(), r.skipped))
+		r.skipped = 0
+	}
+	r.clock.Moved()
 }
 
 // Stop shuts the server down, for an outage. It keeps its data.
 func (r *Redis) Stop() {
 	r.tb.Helper()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stopped = true
 	r.check("stopping Redis", r.backend.stop())
 }
 
 // Start brings a stopped server back at the same address.
 func (r *Redis) Start() {
 	r.tb.Helper()
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.check("starting Redis", r.backend.start())
+	r.stopped = false
+	r.catchUp()
 }

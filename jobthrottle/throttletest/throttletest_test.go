@@ -2,8 +2,10 @@ package throttletest_test
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"os"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -79,6 +81,35 @@ func TestServeRunsWhatIsEnqueued(t *testing.T) {
 		case <-time.After(time.Minute):
 			t.Fatal("the job did not run")
 		}
+	})
+}
+
+func TestAMoveCountsTowardAReleaseButNotTowardARetry(t *testing.T) {
+	throttletest.Each(t, func(t *testing.T, r *throttletest.Redis) {
+		r.Advance(0)
+		released, failed := r.Enqueue(asynq.NewTask("released", nil)), r.Enqueue(asynq.NewTask("failed", nil))
+		var runs atomic.Int64
+		cfg := asynq.Config{RetryDelayFunc: func(int, error, *asynq.Task) time.Duration { return time.Hour }}
+		r.Serve(r.Throttler(), cfg, asynq.HandlerFunc(func(_ context.Context, task *asynq.Task) error {
+			if task.Type() == "failed" {
+				return errors.New("failed")
+			} else if runs.Add(1) == 1 {
+				return jobthrottle.Release(time.Hour)
+			}
+			return nil
+		}))
+		waits := func(task *asynq.TaskInfo) bool {
+			info, err := r.Inspector().GetTaskInfo(task.Queue, task.ID)
+			return err == nil && info.State == asynq.TaskStateRetry
+		}
+		require.Eventually(t, func() bool { return waits(released) && waits(failed) }, time.Minute, time.Millisecond)
+
+		r.Advance(50 * time.Minute)
+		require.True(t, waits(released))
+		r.Advance(10 * time.Minute)
+		require.False(t, waits(released))
+		require.True(t, waits(failed))
+		require.Eventually(t, func() bool { return runs.Load() == 2 }, time.Minute, time.Millisecond)
 	})
 }
 

@@ -24,6 +24,10 @@ func (Wall) Now() time.Time { return time.Now() }
 
 // Nap implements [Clock].
 func (Wall) Nap(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
+	return nap(ctx, d, wake, nil)
+}
+
+func nap(ctx context.Context, d time.Duration, wake, moved <-chan struct{}) bool {
 	if d <= 0 {
 		return ctx.Err() == nil
 	}
@@ -32,6 +36,7 @@ func (Wall) Nap(ctx context.Context, d time.Duration, wake <-chan struct{}) bool
 	select {
 	case <-timer.C:
 	case <-wake:
+	case <-moved:
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil
