@@ -15,6 +15,13 @@ import (
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
 )
 
+// A job that was woken before its slot is free asks for that whenever this process
+// frees one, and every slotPoll besides. After longestOnDeck it goes back in line.
+const (
+	slotPoll      = 5 * time.Millisecond
+	longestOnDeck = 500 * time.Millisecond
+)
+
 // admission is one task at some gates.
 type admission struct {
 	*attempt.Attempt
@@ -93,7 +100,16 @@ func (a *admission) take(ctx context.Context, n need, plan *store.Plan, paid int
 
 	op := n.Op(store.Acquire)
 	op.Plan, op.Margin, op.Spare, op.Paid = plan, a.margin(plan), order.Spare, paid
+	op.Patient = plan.Leased
 	reply, err := a.ask(ctx, n, op)
+	for first := sent; err == nil && reply.Granted; { // it is on deck
+		a.gates.Clock.Nap(ctx, max(slotPoll, 2*a.gates.Since(sent)), g.Turnover.Freed)
+		if sent = a.gates.Clock.Now(); sent.Sub(first) > longestOnDeck {
+			op.Patient = false
+			g.Turnover.Forget()
+		}
+		reply, err = a.ask(ctx, n, op)
+	}
 	if err == nil && reply.Verdict == store.Admitted {
 		err = gate.CheckFresh(plan, a.gates.Since(sent))
 	}
@@ -143,7 +159,7 @@ func (a *admission) ask(ctx context.Context, n need, op store.Op) (store.Reply, 
 		a.Seated(n.seat, a.gates.Store.Now().UnixMicro())
 	case reply.Place > 0:
 		a.Seated(n.seat, reply.Since)
-	default:
+	case !reply.Granted:
 		a.Unseated(n.seat)
 	}
 	return reply, err

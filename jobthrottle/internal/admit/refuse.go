@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	// longestPark is shorter than the life of a line's keys.
-	longestPark = 24 * time.Hour
+	// longestPark bounds a job's own delay, which only matters if every wake is lost.
+	longestPark = 400 * 24 * time.Hour
 	// parkSlack lets a job's wake come before its own delay ends.
 	parkSlack = 5 * time.Second
 )
@@ -108,7 +108,7 @@ func spreadOut(reply store.Reply, waited time.Duration) time.Duration {
 	if wait == store.Forever || reply.Verdict == store.Paused {
 		wait = min(wait, time.Minute)
 	}
-	return min(wait, longestPark) + clock.Jitter(max(time.Second, min(wait, time.Minute), min(waited/2, 10*time.Minute)))
+	return min(wait, 24*time.Hour) + clock.Jitter(max(time.Second, min(wait, time.Minute), min(waited/2, 10*time.Minute)))
 }
 
 // unusable returns the error for a task whose request could not be made. What a

@@ -90,11 +90,3 @@ func (s *Set) called(took time.Duration, err error) {
 		}
 	}
 }
-
-func (s *Set) stirred(id store.GateID) {
-	for _, l := range s.listening() {
-		if l.Stirred != nil {
-			l.Stirred(id)
-		}
-	}
-}

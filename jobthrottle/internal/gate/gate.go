@@ -19,8 +19,9 @@ type Gate struct {
 	Name  string
 	Store *store.Gate
 
-	Blocks  Blocks
-	Waiters waitq.Queues
+	Blocks   Blocks
+	Waiters  waitq.Queues
+	Turnover Turnover
 	// Circuit has the latest settings, if the gate is a circuit.
 	Circuit atomic.Pointer[store.Plan]
 

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/clock"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
 )
@@ -18,7 +19,8 @@ type Permit struct {
 
 	ctx             context.Context
 	cancel          context.CancelCauseFunc // nil without a lease
-	fromBlock       bool                    // it was taken ahead, on a busy gate
+	leasedAt        time.Time
+	fromBlock       bool // it was taken ahead, on a busy gate
 	ended, refunded atomic.Bool
 	done            chan struct{} // closed at the end of a permit with a lease
 }
@@ -61,7 +63,10 @@ func (p *Permit) End(outcome store.Outcome, cause string) {
 		return // there is nothing to free or to tell
 	}
 	if p.done != nil {
-		g.Waiters.Yield(op.Plan, op.Key, g.Set.Ago(op.At))
+		held := g.Set.Since(p.leasedAt)
+		g.Waiters.Yield(op.Plan, op.Key, held)
+		g.Turnover.Note(held)
+		defer clock.Signal(g.Turnover.Freed)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	defer cancel()

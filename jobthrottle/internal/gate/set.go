@@ -48,6 +48,7 @@ type Set struct {
 	end       context.CancelFunc
 	closeOnce sync.Once
 	routines  sync.WaitGroup
+	stirs     stirs
 	realm     atomic.Pointer[store.Token]
 	listeners atomic.Pointer[[]*Listener]
 
@@ -59,8 +60,10 @@ type Set struct {
 // NewSet returns the gates in rdb, which it borrows.
 func NewSet(rdb redis.UniversalClient, cfg Config) *Set {
 	s := &Set{Config: cfg, Health: Health{log: cfg.Log, clock: cfg.Clock}, gates: map[store.GateID]*Gate{}}
-	s.Store = store.New(rdb, cfg.Prefix, store.Hooks{Called: s.called, Stirred: s.stirred})
+	s.Store = store.New(rdb, cfg.Prefix, store.Hooks{Called: s.called, Stirred: s.Stir})
 	s.Life, s.end = context.WithCancel(context.Background())
+	s.stirs.gates, s.stirs.wake = map[store.GateID]struct{}{}, make(chan struct{}, 1)
+	s.Go(s.spreadStirs)
 	return s
 }
 
@@ -75,6 +78,9 @@ func (s *Set) Close() {
 			g.Blocks.Flush()
 		}
 		s.Store.Close()
+		if !s.Health.FailedLately() {
+			s.FlushStirs() // a short-lived process may have made a change
+		}
 	})
 }
 
@@ -133,6 +139,7 @@ func (s *Set) gateLocked(id store.GateID) *Gate {
 	if g == nil {
 		g = &Gate{Set: s, ID: id, Name: id.Name(), Store: s.Store.Gate(id)}
 		g.Blocks.gate, g.Waiters.Clock, g.activity.last = g, s.Clock, s.Clock.Now()
+		g.Turnover.Freed = make(chan struct{}, 1)
 		s.gates[id] = g
 	}
 	return g

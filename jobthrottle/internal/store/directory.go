@@ -27,10 +27,14 @@ func (s *Store) Waiting(ctx context.Context) ([]GateID, error) {
 	return ids, err
 }
 
-// Announce adds a gate to the directory.
-func (s *Store) Announce(ctx context.Context, id GateID) error {
+// Announce adds gates to the directory.
+func (s *Store) Announce(ctx context.Context, gates ...GateID) error {
+	names := make([]string, len(gates))
+	for i, id := range gates {
+		names[i] = string(id)
+	}
 	p := s.rdb.TxPipeline()
-	p.SAdd(ctx, s.directoryKey(), string(id))
+	p.SAdd(ctx, s.directoryKey(), names)
 	p.Expire(ctx, s.directoryKey(), directoryTTL)
 	return redisctx.Exec(ctx, p)
 }

@@ -31,7 +31,7 @@ type Wake struct {
 	Queue   Queue
 	Task    Token
 	Earlier int64 // how often it has been woken for this grant, and has not come
-	Last bool // no job is known to stand behind it
+	Last    bool  // no job is known to stand behind it
 }
 
 // Kept reports whether the job keeps its grant while it waits at another gate.
@@ -40,6 +40,10 @@ func (w Wake) Kept() bool { return w.Earlier < 0 }
 
 // Granter is one worker's visits to a gate. It is not safe for concurrent use.
 type Granter struct {
+	// Typical is how long the worker's jobs hold one of the gate's slots, or 0.
+	Typical time.Duration
+
+	trip  time.Duration // the least that a visit has lately taken
 	gate  *Gate
 	slots int
 	keys  []string // of the lines and buckets that the script expects to need
@@ -51,8 +55,13 @@ func (g *Gate) Granter(slots int) *Granter { return &Granter{gate: g, slots: slo
 // Visit is the result of [Granter.Visit].
 type Visit struct {
 	Wakes []Wake
-	Empty bool          // nobody waits or holds a grant
-	Next  time.Duration // until more could be granted, unless something is freed sooner
+	// Outdated has, as Replan ops with no plan yet, the lines whose limits may have
+	// changed. They wait for a Replan or a Look.
+	Outdated []Op
+	// Unserved says that a line could move if its queue had a free worker.
+	Unserved bool
+	Empty    bool          // nobody waits or holds a grant
+	Next     time.Duration // until more could be granted, unless something is freed sooner
 }
 
 // Visit returns the grants that could not be delivered, and grants what is free.
@@ -65,18 +74,33 @@ func (v *Granter) Visit(ctx context.Context, realm Token, queues []Served, retur
 		fmt.Fprintf(&back, "%s %s ", w.Queue, w.Task)
 	}
 	s := v.gate.store
-	args := []any{string(realm) + "/", v.slots, served.String(), back.String()}
+	args := []any{string(realm) + "/", v.slots, served.String(), back.String(), toMicros(v.trip), toMicros(v.Typical)}
+	sent := time.Now()
 	reply, err := s.run(ctx, s.scripts.grant, slices.Concat(v.gate.keys[:keyReplay], v.keys), args).Slice()
 	if err != nil {
 		return Visit{}, err
 	}
-	if len(reply) != 4 {
+	if len(reply) != 6 {
 		return Visit{}, fmt.Errorf("%w: %v", ErrReply, reply)
 	}
 	now, _ := reply[0].(int64)
 	next, _ := reply[1].(int64)
 	s.heardTime(now)
-	visit := Visit{Empty: next < 0, Next: micros(max(next, 0))}
+	if took := time.Since(sent); v.trip == 0 || took < v.trip {
+		v.trip = took
+	} else {
+		v.trip += min(took-v.trip, v.trip) / 64 // a slow reply is mostly a busy machine
+	}
+	// The reply took half a trip to come, and the next visit takes the other half to arrive.
+	visit := Visit{Empty: next < 0, Next: micros(max(next, 0)), Unserved: reply[5] == int64(1)}
+	if visit.Next != Forever && visit.Next > v.trip {
+		visit.Next -= v.trip
+	}
+	for _, row := range texts(reply[4]) {
+		f := words(row)
+		queue, key := Queue(f.text()), f.token()
+		visit.Outdated = append(visit.Outdated, Op{Kind: Replan, Key: key, Job: Job{Queue: queue, Route: f.token()}})
+	}
 	for _, row := range texts(reply[2]) {
 		f := words(row)
 		visit.Wakes = append(visit.Wakes, Wake{Queue: Queue(f.text()), Task: f.token(), Earlier: f.int(), Last: f.flag()})

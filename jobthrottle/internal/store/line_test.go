@@ -56,8 +56,6 @@ func (c *counter) woken() (tasks []store.Token) {
 
 var onePerSecond = store.Limit{Algorithm: store.Fixed, Count: 1, Window: time.Second}
 
-
-
 // ofStack is a job of one stack, which arrived at a time.
 func ofStack(since int64) store.Op {
 	return store.Op{Key: "a", Job: store.Job{Route: "stack"}, Since: since, Span: 15 * time.Second}

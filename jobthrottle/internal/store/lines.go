@@ -57,11 +57,14 @@ func (g *Gate) Lines(ctx context.Context, offset, n int64) ([]Line, error) {
 }
 
 // Heads returns, for the first n jobs of each line, the Op that takes it out.
+// It also keeps the lines from expiring, however long their jobs wait.
 func (g *Gate) Heads(ctx context.Context, lines []Line, n int64) ([]Op, error) {
 	cmds := make([]*redis.StringSliceCmd, len(lines))
 	p := g.store.rdb.Pipeline()
 	for i, line := range lines {
-		cmds[i] = p.ZRange(ctx, g.lineKey(line.Queue, line.Key, line.Route), 0, n-1)
+		key := g.lineKey(line.Queue, line.Key, line.Route)
+		cmds[i] = p.ZRange(ctx, key, 0, n-1)
+		p.Expire(ctx, key, lineTTL)
 	}
 	if err := redisctx.Exec(ctx, p); err != nil {
 		return nil, err

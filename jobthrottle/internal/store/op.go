@@ -15,6 +15,7 @@ const (
 	Book     Kind = "book"
 	Yield    Kind = "yield"
 	Replan   Kind = "replan"
+	Look     Kind = "look"
 	Locate   Kind = "locate"
 	Leave    Kind = "leave"
 	Redefine Kind = "redefine"
@@ -81,6 +82,7 @@ type Op struct {
 	Span    time.Duration
 	Paid    int64
 	Turn    bool // the job's line has had its turn at every gate that refused it
+	Patient bool // a granted job that finds no slot keeps its grant, to ask again
 	Last    bool // the job was the last of its line at the gate that granted it
 }
 
@@ -112,6 +114,7 @@ func (op *Op) appendTo(o object) object {
 	o.text("text", string(op.Text))
 	o.span("span", op.Span)
 	o.flag("turn", op.Turn)
+	o.flag("patient", op.Patient)
 	o.flag("last", op.Last)
 	o.number("paid", op.Paid)
 	return append(o, '}')

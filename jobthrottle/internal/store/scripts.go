@@ -18,8 +18,8 @@ var files embed.FS
 const ClockLine = "local time, ttl_slack_ms = redis.call('TIME'), 100"
 
 type scripts struct {
-	allow, batch, grant, now *redis.Script
-	sources                  []string
+	allow, batch, grant, stir, now *redis.Script
+	sources                        []string
 }
 
 // loadScripts joins the scripts once, since they never change.
@@ -33,6 +33,7 @@ var loadScripts = sync.OnceValue(func() *scripts {
 	s.batch = script(join(once, "batch", "clock", "controls", "bucket", "rate", "replies", "decide", "give_back", "adjust", "expiry",
 		"line/*", "algorithm/*", "rate/*", "op/*"))
 	s.grant = script(join(once, "grant", "clock", "controls", "bucket", "rate", "line/*", "algorithm/*", "rate/*"))
+	s.stir = script(join(once, "stir", "clock"))
 	s.now = script(join(once, "now", "clock"))
 	return s
 })

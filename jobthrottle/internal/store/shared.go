@@ -27,12 +27,9 @@ const (
 	// since holders seldom use a whole lease.
 	SlotHint = time.Second
 
-	// LongestPark is the longest that a job may be left in a line before it
-	// comes back by itself.
-	LongestPark = 24 * time.Hour
-
-	// lineTTL keeps a line, and what points to it, for longer than any job stays parked.
-	lineTTL = LongestPark + 2*time.Hour
+	// lineTTL is how long a line outlives the last worker that looked at it. Released
+	// workers park a job for a day at most, and count on its line to last longer.
+	lineTTL = 26 * time.Hour
 
 	// circuitMemory is how long an untouched circuit is remembered, unless its
 	// decay is longer. Keys that are gone for good must not fill Redis.

@@ -7,7 +7,13 @@ import (
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
 )
 
-const foundPage = 50
+// A finder reads sampledTasks at a time, of at most sampledGates, until it finds
+// one that is lost. Then it reads foundPage at a time.
+const (
+	sampledTasks = 8
+	sampledGates = 2
+	foundPage    = 200
+)
 
 // finder wakes the parked jobs that no line knows of, as after Redis lost the
 // limiters' keys. They would otherwise sleep out their whole delays.
@@ -30,7 +36,11 @@ func (f *finder) search(ctx context.Context) error {
 
 func (f *finder) page(ctx context.Context) error {
 	name, offset := f.names[f.queue], &f.offsets[f.queue]
-	waiters, more, err := f.queues.Waiters(ctx, name, *offset, foundPage)
+	size := int64(sampledTasks)
+	if f.urgent {
+		size = foundPage
+	}
+	waiters, more, err := f.queues.Waiters(ctx, name, *offset, size)
 	if err != nil {
 		return err
 	}
@@ -38,6 +48,9 @@ func (f *finder) page(ctx context.Context) error {
 	if f.gates.Health.FailedLately() {
 		f.urgent = false
 		return nil
+	}
+	if n := withinGates(waiters, sampledGates); !f.urgent && n < len(waiters) {
+		waiters, size, more = waiters[:n], int64(n), true
 	}
 	lost, err := f.lostAmong(ctx, name, waiters)
 	if err != nil {
@@ -52,7 +65,7 @@ func (f *finder) page(ctx context.Context) error {
 	case len(lost) > 0 && !f.urgent:
 		f.urgent, *offset = true, 0 // the earliest are due first
 	case more:
-		*offset += foundPage - int64(len(lost))
+		*offset += size - int64(len(lost))
 	default:
 		f.urgent, *offset = false, 0
 	}
@@ -60,6 +73,17 @@ func (f *finder) page(ctx context.Context) error {
 		f.queue = (f.queue + 1) % len(f.names)
 	}
 	return nil
+}
+
+// withinGates returns how many of the first waiters stand at n gates or fewer.
+func withinGates(waiters []asynqcompat.Waiter, n int) int {
+	gates := map[store.GateID]bool{}
+	for i, w := range waiters {
+		if gates[w.Ticket.Seats[0].Gate] = true; len(gates) > n {
+			return i
+		}
+	}
+	return len(waiters)
 }
 
 // lostAmong returns the waiters that none of their gates knows. It asks each

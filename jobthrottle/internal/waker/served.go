@@ -67,7 +67,7 @@ func (w *Waker) Polled(name string, at time.Time) {
 	}
 	wasBusy := !w.isPolled(name, at)
 	if q.polledAt.Store(at.UnixNano()); wasBusy {
-		w.stirAll()
+		w.stirUnserved()
 	}
 }
 

@@ -19,6 +19,7 @@ type Visitor struct {
 	granter *store.Granter
 	sweep   sweep
 
+	unserved    bool         // a line waits only for a free worker
 	undelivered []store.Wake // they are tried again first, sooner than their grants lapse
 	returned    []store.Wake // their jobs will not come
 }
@@ -37,12 +38,18 @@ func (v *Visitor) Visit(ctx context.Context) (next time.Duration, err error) {
 		return 0, err
 	}
 	if len(v.undelivered) == 0 {
+		v.granter.Typical = v.gate.Turnover.Typical()
 		visit, err := v.granter.Visit(ctx, realm, v.describeQueues(ctx, realm), v.returned)
 		if err != nil {
 			return 0, err
 		}
 		if v.undelivered, v.returned, next = visit.Wakes, nil, visit.Next; visit.Empty {
 			return Nobody, v.gates.Store.Withdraw(ctx, v.gate.ID)
+		}
+		if v.unserved = visit.Unserved; len(visit.Outdated) > 0 {
+			if next, err = 0, v.replan(ctx, realm, visit.Outdated); err != nil {
+				return 0, err
+			}
 		}
 	}
 	if err := v.deliver(ctx); err != nil {
@@ -53,6 +60,24 @@ func (v *Visitor) Visit(ctx context.Context) (next time.Duration, err error) {
 		return 0, err
 	}
 	return next, nil
+}
+
+// replan puts outdated lines under this worker's limits. Where it cannot tell
+// those, the line's first job is woken to bring them.
+func (v *Visitor) replan(ctx context.Context, realm store.Token, lines []store.Op) error {
+	for i := range lines {
+		line := &lines[i]
+		if line.Route == store.PauseRoute {
+			line.Plan = store.NewPlan()
+		} else if line.Queue.Realm() == realm && v.byName[line.Queue.Name()] != nil {
+			line.Plan = v.catalog.PlanOf(ctx, v.gate.ID, line.Key)
+		}
+		if line.Plan == nil {
+			line.Kind = store.Look
+		}
+	}
+	_, err := v.gate.Store.DoAll(ctx, lines)
+	return err
 }
 
 // deliver wakes the jobs that were granted, and looks for those that keep a grant.

@@ -4,10 +4,7 @@ package waker
 
 import (
 	"context"
-	"errors"
 	"log/slog"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -15,18 +12,13 @@ import (
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/catalog"
-	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/clock"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/gate"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
 )
 
-const (
-	// patrolInterval bounds how long a worker takes to hear of what others did:
-	// a new line, a freed slot, a live change, a paused queue.
-	patrolInterval = 250 * time.Millisecond
-	// visitGap lets the stirs of a busy gate share one visit.
-	visitGap = 2 * time.Millisecond
-)
+// patrolInterval bounds how long a worker takes to hear of what others did: a
+// new line, a freed slot, a live change.
+const patrolInterval = 250 * time.Millisecond
 
 // Waker works for one server. Once started, it has a goroutine for each gate
 // where jobs wait, and looks at no other gate.
@@ -37,17 +29,17 @@ type Waker struct {
 	served
 	finder finder
 	review review
+	patrol patrol
 
 	routines sync.WaitGroup
 	mu       sync.Mutex
 	ctx      context.Context // nil until Start
-	watches  map[store.GateID]chan struct{}
-	rounds   int
+	watches  map[store.GateID]*watch
 }
 
 // New returns the waker of a server with that Config.
 func New(c *catalog.Catalog, queues *asynqcompat.Queues, cfg asynq.Config) *Waker {
-	w := &Waker{catalog: c, gates: c.Gates, queues: queues, watches: map[store.GateID]chan struct{}{}}
+	w := &Waker{catalog: c, gates: c.Gates, queues: queues, watches: map[store.GateID]*watch{}}
 	w.served.configure(cfg)
 	w.finder = finder{Waker: w, offsets: make([]int64, len(w.names))}
 	w.review.Waker = w
@@ -114,118 +106,4 @@ func (w *Waker) try(life context.Context, step func(ctx context.Context) error) 
 		w.gates.Log.Sometimes(slog.LevelWarn, "jobthrottle: could not wake waiting jobs; they return by their own delays meanwhile", "error", err)
 	}
 	return err == nil
-}
-
-// stir has a gate visited now.
-func (w *Waker) stir(id store.GateID) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	clock.Signal(w.watchLocked(id))
-}
-
-func (w *Waker) stirAll() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, stirred := range w.watches {
-		clock.Signal(stirred)
-	}
-}
-
-// watch makes sure that a gate is being visited.
-func (w *Waker) watch(id store.GateID) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.watchLocked(id)
-}
-
-func (w *Waker) watchLocked(id store.GateID) (stirred chan struct{}) {
-	if stirred = w.watches[id]; stirred == nil {
-		stirred = make(chan struct{}, 1)
-		w.watches[id] = stirred
-		ctx := w.ctx
-		w.spawn(func() { w.attend(ctx, id, stirred) })
-	}
-	return stirred
-}
-
-// Watched returns the gates at which the waker knows that jobs wait.
-func (w *Waker) Watched() []store.GateID {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return slices.Sorted(maps.Keys(w.watches))
-}
-
-// unwatch reports false if the gate was stirred since it was found empty.
-func (w *Waker) unwatch(id store.GateID) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if len(w.watches[id]) > 0 {
-		return false
-	}
-	delete(w.watches, id)
-	return true
-}
-
-// attend visits a gate until nobody waits there.
-func (w *Waker) attend(life context.Context, id store.GateID, stirred chan struct{}) {
-	v := w.Visitor(id)
-	for life.Err() == nil {
-		select {
-		case <-stirred:
-		default:
-		}
-		var next time.Duration
-		ok := w.try(life, func(ctx context.Context) (err error) {
-			next, err = v.Visit(ctx)
-			return err
-		})
-		switch {
-		case !ok:
-			w.gates.Clock.Nap(life, patrolInterval, nil)
-		case next == Nobody:
-			if w.unwatch(id) {
-				return
-			}
-		case next > 0:
-			if w.gates.Clock.Nap(life, visitGap, nil) && next > visitGap {
-				w.gates.Clock.Nap(life, min(next, patrolInterval)-visitGap, stirred)
-			}
-		}
-	}
-}
-
-// Patrol finds the gates where jobs wait, and does whichever slow chores are due.
-func (w *Waker) Patrol(ctx context.Context) error {
-	round := w.rounds
-	w.rounds++
-	var errs []error
-	if round%20 == 0 {
-		errs = append(errs, w.gates.RenewRealm(ctx), w.review.watchFleet(ctx))
-	}
-	errs = append(errs, w.compareDirectory(ctx), w.review.step(ctx))
-	if round%4 == 0 || w.finder.urgent {
-		errs = append(errs, w.finder.search(ctx))
-	}
-	return errors.Join(errs...)
-}
-
-// compareDirectory watches the gates in the directory, and adds those it lacks.
-func (w *Waker) compareDirectory(ctx context.Context) error {
-	listed, err := w.gates.Store.Waiting(ctx)
-	if err != nil {
-		return err
-	}
-	w.mu.Lock()
-	unlisted := maps.Clone(w.watches)
-	w.mu.Unlock()
-	for _, id := range listed {
-		delete(unlisted, id)
-		w.watch(id)
-	}
-	for id := range unlisted {
-		if err := w.gates.Store.Announce(ctx, id); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -7,9 +7,12 @@
 -- ARGV[3] the caller's queues, "name rank weight state" each; the state is
 --         "polled", "paused" or "busy", and a weight of 0 leaves rank and weight as they are
 -- ARGV[4] grants that the caller could not deliver, "queue task" each
+-- ARGV[5] a round trip to the caller   ARGV[6] how long its jobs hold a slot, or 0
 -- Reply: now; the span until the next visit is due, or -1 if nobody waits;
 --        wakes, "queue task wakes_so_far last" each, where -1 asks only whether the
---        task is still there, and last is 0 if others stand behind it; keys to declare on the next call.
+--        task is still there, and last is 0 if others stand behind it; keys to declare
+--        on the next call; outdated lines, "queue key route" each; and 1 if a
+--        line could move but for its queue's workers, else 0.
 local shared = require 'shared'
 local keys = require 'keys'
 local clock = require 'clock'
@@ -30,9 +33,11 @@ local MOST_CLEARED, MOST_READY, MOST_BLOCKED = 48, 48, 32 -- obstacles cleared, 
 local POLLED = 1000000   -- how long a queue counts as served after a worker says so
 local ABANDONED = 60000000
 local realm, slots = ARGV[1], tonumber(ARGV[2])
-local most_grants = min(max(8 * slots, 64), 256) -- for each queue
+local trip, typical = tonumber(ARGV[5]), tonumber(ARGV[6])
+local TRIPS_TO_COME = 3 -- from a grant to its claim: the wake, the dequeue, and half each of those two
+local BRISK, FRESH = 100000, 300000 -- see on_deck
 
-local wakes, wanted_keys = {}, {}
+local wakes, wanted_keys, outdated = {}, {}, {}
 local declared, listed = {}, {}
 for _, key in ipairs(KEYS) do declared[key] = true end
 
@@ -107,12 +112,18 @@ local function goes_before(q, other)
   return q.pass < other.pass
 end
 
+-- How many grants a queue may have out. One whose workers are slow to come gets
+-- few, or a newcomer's turn would come only after all of those had started.
+local function most_grants(q)
+  return q.tardy_until > now and ceil(slots / 2) or min(max(8 * slots, 64), 256)
+end
+
 -- The line whose turn it is.
 local function next_line()
   while true do
     local best
     for _, q in ipairs(board.queues) do
-      if q.polled_until > now and q.grants < most_grants and not q.drained and (not best or goes_before(q, best)) then
+      if q.polled_until > now and q.grants < most_grants(q) and not q.drained and (not best or goes_before(q, best)) then
         best = q
       end
     end
@@ -149,7 +160,16 @@ end
 -- A job that is woken early waits out the rest in a worker, so it is never so
 -- early that such jobs could fill the worker's slots.
 local function lead_of(b)
-  return b.algo.lead and max(floor(min(b.algo.lead(b), 0.75 * slots * b.window / b.count)), 0) or 0
+  local lead = b.algo.lead and floor(min(b.algo.lead(b), 0.75 * slots * b.window / b.count)) or 0
+  return lead > 0 and lead + TRIPS_TO_COME * trip or 0
+end
+
+-- Whether a job should be woken before there is a slot for it, to wait in its
+-- worker for the next. One is, while a slot comes free every BRISK or sooner and
+-- the last was taken within FRESH.
+local function on_deck(b)
+  return b.algo.last_taken and b.overall and slots > b.count and typical > 0 and typical <= BRISK * b.count
+    and b.algo.free(b) == 0 and grants.held(b.name) + callers.at(b).kept == 0 and b.algo.last_taken(b) > now - FRESH
 end
 
 -- What keeps a line's head from its permit, and for how long.
@@ -164,21 +184,13 @@ local function obstacle_of(line, list, cost)
     if bucket.units(b, cost) > b.capacity then return 'size:' .. line.key, FOREVER end
     local wait = callers.wait_behind_promises(b, bucket.units(b, cost)) - lead_of(b)
     if callers.at(b).kept > 0 then wait = min(wait, callers.at(b).kept_until - now) end
-    if wait > longest then obstacle, longest = b.name, min(wait, FOREVER) end
+    if wait > longest and not on_deck(b) then obstacle, longest = b.name, min(wait, FOREVER) end
   end
   if obstacle then return obstacle, longest end
   -- Permits go to those who waited for them, or a large cost would never fit.
   for _, b in ipairs(list) do
     if bucket.units(b, cost) > 0 and obstacles.is_asleep(b.name) then return b.name end
   end
-end
-
--- Whether only the job itself can tell what its limits are now.
-local function outdated(line, list, cost)
-  for _, b in ipairs(list) do
-    if bucket.units(b, cost) > b.capacity and not b.overridden then return true end
-  end
-  return line.epoch ~= board.epoch and line.plan ~= board.plan
 end
 
 local function serve(line, queue)
@@ -188,21 +200,16 @@ local function serve(line, queue)
   local list = bucket.open_plan(line.plan, line.key)
   cost = tonumber(cost)
 
-  -- A newer worker wrote these limits. One job is woken now and then, so that a
-  -- worker can put the line under limits that this one knows.
-  for _, b in ipairs(list) do
-    if b.algo.unknown then
-      lines.block(line, 'unknown:' .. line.queue .. line.key, GRANT_LIFE)
-      hand_over(grants.new(queue, task, grants.claim_of(line.key, cost), '', GRANT_LIFE))
-      return lines.remove_entry(line, entry)
-    end
+  if line.epoch ~= board.epoch and line.plan ~= board.plan then
+    outdated[#outdated + 1] = line.id
+    return lines.block(line, 'look:' .. line.queue .. line.key, GRANT_LIFE)
   end
-
-  if outdated(line, list, cost) then
-    local look = 'look:' .. line.queue .. line.key
-    lines.block(line, look, GRANT_LIFE)
-    hand_over(grants.new(queue, task, grants.claim_of(line.key, cost), ' 0 ' .. look, GRANT_LIFE))
-    return lines.remove_entry(line, entry)
+  for _, b in ipairs(list) do
+    -- A newer worker wrote these limits, or the job can never fit them. Its
+    -- delivery brings limits that this worker knows, or archives it.
+    if b.algo.unknown or bucket.units(b, cost) > b.capacity and not b.overridden then
+      return hand_over(require('line/look')(line, entry, not b.algo.unknown))
+    end
   end
 
   local obstacle, span = obstacle_of(line, list, cost)
@@ -237,8 +244,12 @@ local function serve_lines()
   return true
 end
 
+local function earliest(key)
+  return tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2] or shared.NEVER)
+end
+
 local function next_visit()
-  local due = tonumber(call('ZRANGE', keys.ASLEEP, 0, 0, 'WITHSCORES')[2] or shared.NEVER)
+  local due = min(earliest(keys.ASLEEP), earliest(keys.GRANTS))
   for _, queue in ipairs(board.queues) do
     -- Another realm's workers may grant for this one, and cannot tell it.
     if queue.polled_until > now and not in_realm(queue.name) then due = min(due, now + 20000) end
@@ -256,4 +267,5 @@ if board.exists then
 end
 bucket.save()
 board.save()
-return { now, not board.exists and -1 or unfinished and 0 or next_visit(), wakes, wanted_keys }
+if not board.exists then return { now, -1, wakes, wanted_keys, outdated, 0 } end
+return { now, unfinished and 0 or next_visit(), wakes, wanted_keys, outdated, call('EXISTS', keys.READY) }

@@ -32,6 +32,11 @@ local function wait(b, n)
   return (first and tonumber(first) - now or b.window) + (ceil(over / b.count) - 1) * b.window
 end
 
+-- When a lease was last taken or renewed.
+local function last_taken(b)
+  return tonumber(call('ZRANGE', b.redis_key, -1, -1, 'WITHSCORES')[2] or 0) - b.window
+end
+
 local function take(b, _, stamp)
   call('ZREMRANGEBYSCORE', b.redis_key, '-inf', format('%d', now))
   hold(b, stamp.lease)
@@ -58,5 +63,5 @@ end
 return {
   own_key = true, leased = true, longest_hint = shared.SLOT_HINT,
   load = load, free = free, wait = wait, take = take, renew = renew, settle = settle,
-  reset = reset,
+  reset = reset, last_taken = last_taken,
 }

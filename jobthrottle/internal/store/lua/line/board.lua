@@ -46,6 +46,13 @@ function board.open()
   board.exists, board.attended_until = true, now + ATTENDED
 end
 
+-- Workers do not visit a gate while all its lines sleep, so until one of those is
+-- overdue, their last visit still vouches for it.
+if board.exists and board.attended_until <= now then
+  local due = tonumber(call('ZRANGE', keys.ASLEEP, 0, 0, 'WITHSCORES')[2] or 0)
+  if due + ATTENDED > now then board.attended_until = math.min(due, now) + ATTENDED - 1 end
+end
+
 -- Direct callers do not defer to a line that no worker is serving. A job always
 -- does, since its own worker will serve it.
 function board.attended()

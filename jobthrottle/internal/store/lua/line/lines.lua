@@ -170,7 +170,6 @@ local function join(op)
   local since = op.since > 0 and op.since or max(now, board.arrival + 1)
   board.arrival = max(board.arrival, since)
   call('ZADD', line.redis_key, clock.int(since), entry_of(op))
-  call('PEXPIRE', line.redis_key, shared.LINE_TTL_MS)
   resize(line, call('ZCARD', line.redis_key))
   return since
 end
@@ -199,7 +198,10 @@ local function save()
   for _, line in ipairs(changed) do
     if line.size > 0 then
       -- A line that only changed places has the same head, and its key may not be declared.
-      if line.resized then call('ZADD', keys.OLDEST, clock.int(select(2, head_of(line))), line.id) end
+      if line.resized then
+        call('ZADD', keys.OLDEST, clock.int(select(2, head_of(line))), line.id)
+        call('PEXPIRE', line.redis_key, shared.LINE_TTL_MS)
+      end
       call('HSET', keys.LINES, line.id, format('%d %d %d %d %s %s',
         line.size, line.turn, line.epoch, line.blocked and 1 or 0, line.obstacle, line.plan))
     end

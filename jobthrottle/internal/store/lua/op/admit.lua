@@ -1,8 +1,10 @@
 -- Decides one delivery of a job: a permit, or a place in line.
 -- Reads plan, key, cost, lease, margin, queue, task, route, since (its first
--- arrival, or 0), spare, and paid (the part of its cost that it has taken here already).
+-- arrival, or 0), spare, paid (the part of its cost that it has taken here already)
+-- and patient.
 -- Replies, when admitted, delay (how long to wait before starting) and spare
--- (extra permits taken for the next BLOCK_SPAN); when not, as line/join.lua does.
+-- (extra permits taken for the next BLOCK_SPAN); when not, as line/join.lua does,
+-- or granted if a patient job keeps its grant and should ask again for its slot.
 local shared = require 'shared'
 local clock = require 'clock'
 local controls = require 'controls'
@@ -46,6 +48,8 @@ return function(op)
       reply.spare, reply.delay = spare, delay
     else
       reply = replies.of(verdict, list, index, wait)
+      reply.granted = op.patient and grant and grant.holds ~= '' and list[index].algo.last_taken ~= nil
+      if reply.granted then return reply end
     end
   end
 
@@ -53,6 +57,9 @@ return function(op)
   if grant and (grant.claim == grants.claim_of(op.key, op.cost) or not admitted) then
     grants.note_delay(grant)
     grants.finish(grant, admitted)
+    for _, b in ipairs(list) do
+      if b.algo.last_taken and b.overall then obstacles.rouse(b.name) end -- the next job may go on deck
+    end
     obstacles.rouse('look:' .. op.queue .. op.key)
   end
   if not admitted then return require('line/join')(list, op, reply) end

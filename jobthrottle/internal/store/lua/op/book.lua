@@ -52,7 +52,7 @@ return function(op)
   reply = join(list, op, reply)
   if rest then
     lines.end_rest(line)
-    if reply.place > 1 then reply.eta, reply.turn = math.max(reply.eta, rest), false end
+    if reply.place > 1 and rest > 0 then reply.eta, reply.turn = math.max(reply.eta, rest), false end
   end
   return reply
 end

@@ -13,18 +13,20 @@ local min, max = math.min, math.max
 
 local BRIEF = 20 -- a wait is brief if it is under this part of every window
 local MANUAL_WINDOW = 3600000000 -- a manual bucket has none, and loses nothing by a wait
--- A rest normally ends when the other gate sends a job. It also ends by itself, in case that is lost.
-local SHORTEST_REST, LONGEST_REST = 1000000, 600000000
+-- A rest ends when the other gate sends a job, or when the wait there has become
+-- brief: the permits here may come due at the same moment, and would go to others.
+local SHORTEST_REST, LONGEST_REST = 20000, 600000000
 
--- Of any two gates, the one with the longer window keeps its grant for a job that
--- has its turn at both. So the job starts, though the two are never free at once.
-local function worth_keeping(list, op)
+-- The longest wait for which a grant is kept: for any job, and for one that has had
+-- its turn at the other gates. Of any two gates, the one with the longer window
+-- keeps its grant for such a job. So that starts, though the two are never free at once.
+local function patience(list)
   local shortest, longest = shared.FOREVER, 0
   for _, b in ipairs(list) do
     local window = b.window > 0 and b.window or MANUAL_WINDOW
     shortest, longest = min(shortest, window), max(longest, window)
   end
-  return op.span < (op.turn and longest or shortest / BRIEF)
+  return math.floor(shortest / BRIEF), longest
 end
 
 local function room_for_all(list, op)
@@ -41,7 +43,8 @@ return function(op)
   if not grant then return {} end
   local list = bucket.open_plan(op.plan, op.key)
   local holds = grants.holds_for(list, op.cost)
-  if not bucket.boundless(list) and string.sub(grant.holds, 1, #holds) == holds and worth_keeping(list, op) then
+  local brief, long = patience(list)
+  if not bucket.boundless(list) and string.sub(grant.holds, 1, #holds) == holds and op.span < (op.turn and long or brief) then
     grants.keep(grant, op.span)
     return {}
   end
@@ -55,7 +58,7 @@ return function(op)
   lines.adopt_plan(line, op.plan)
   if lines.head_of(line) == lines.entry_of(op) then
     lines.to_front(line)
-    obstacles.sleep(lines.rest_of(line), min(max(op.span, SHORTEST_REST), LONGEST_REST))
+    obstacles.sleep(lines.rest_of(line), min(max(op.span - brief + 1, SHORTEST_REST), LONGEST_REST))
   end
   return {}
 end
