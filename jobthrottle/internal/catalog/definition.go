@@ -24,8 +24,14 @@ type Source struct {
 
 // Validate reports what is wrong with the limits.
 func (d Source) Validate() error {
-	_, err := d.compile(time.Second) // any lease will do
-	return err
+	check := func(_ string, limits []limit.Limit) error {
+		_, err := specsOf(limits, time.Second) // any lease will do
+		return err
+	}
+	if err := check("", d.Limits); err != nil {
+		return err
+	}
+	return d.eachKey(check)
 }
 
 // Func gives the limits of a key.
@@ -60,23 +66,41 @@ func (d Source) compile(lease time.Duration) (*Definition, error) {
 		return nil, err
 	}
 	def := &Definition{rules: base, keys: make(map[store.Token]*Rules, len(d.Keys))}
+	return def, d.eachKey(func(key string, limits []limit.Limit) (err error) {
+		def.keys[store.Key(key)], err = compileRules(limits, lease)
+		return err
+	})
+}
+
+// eachKey calls f with all the limits of each key that has some of its own.
+func (d Source) eachKey(f func(key string, limits []limit.Limit) error) error {
+	if len(d.Keys) == 0 {
+		return nil
+	}
 	overall := slices.DeleteFunc(slices.Clone(d.Limits), func(l limit.Limit) bool { return l.Spec.Scope != store.Overall })
 	for _, key := range slices.Sorted(maps.Keys(d.Keys)) {
-		var own []limit.Limit
-		for _, l := range d.Keys[key] {
-			if l.Spec.Scope == store.Overall {
-				l.Spec.Scope = store.PerKey
+		limits := slices.Concat(d.Keys[key], overall)
+		for i := range d.Keys[key] {
+			if limits[i].Spec.Scope == store.Overall {
+				limits[i].Spec.Scope = store.PerKey
 			}
-			own = append(own, l)
 		}
-		if def.keys[store.Key(key)], err = compileRules(append(own, overall...), lease); err != nil {
-			return nil, fmt.Errorf("key %.256q: %w", key, err)
+		if err := f(key, limits); err != nil {
+			return fmt.Errorf("key %.256q: %w", key, err)
 		}
 	}
-	return def, nil
+	return nil
 }
 
 func compileRules(limits []limit.Limit, lease time.Duration) (*Rules, error) {
+	specs, err := specsOf(limits, lease)
+	if err != nil {
+		return nil, err
+	}
+	return &Rules{Limits: slices.Clone(limits), Plan: store.NewPlan(specs...)}, nil
+}
+
+func specsOf(limits []limit.Limit, lease time.Duration) ([]store.Limit, error) {
 	if len(limits) > maxLimits {
 		return nil, fmt.Errorf("it has %d limits, want %d at most", len(limits), maxLimits)
 	}
@@ -91,13 +115,13 @@ func compileRules(limits []limit.Limit, lease time.Duration) (*Rules, error) {
 		}
 		spec.Window = limit.WholeMicros(spec.Window)
 		for j, other := range specs[:i] {
-			if other.ID() == spec.ID() && other.Bucket == spec.Bucket {
+			if other.Window == spec.Window && other.Scope == spec.Scope && other.Bucket == spec.Bucket && other.ID() == spec.ID() {
 				return nil, fmt.Errorf("%v and %v would count in the same bucket; keep the tighter one", limits[j], l)
 			}
 		}
 		specs[i] = spec
 	}
-	return &Rules{Limits: slices.Clone(limits), Plan: store.NewPlan(specs...)}, nil
+	return specs, nil
 }
 
 // RulesFor returns the limits of a key.
