@@ -16,7 +16,8 @@ import (
 )
 
 // A job that was woken before its slot is free asks for that whenever this process
-// frees one, and every slotPoll besides. After longestOnDeck it goes back in line.
+// frees one, and every slotPoll or five round trips besides. After longestOnDeck
+// it goes back in line.
 const (
 	slotPoll      = 5 * time.Millisecond
 	longestOnDeck = 500 * time.Millisecond
@@ -103,7 +104,7 @@ func (a *admission) take(ctx context.Context, n need, plan *store.Plan, paid int
 	op.Patient = plan.Leased
 	reply, err := a.ask(ctx, n, op)
 	for first := sent; err == nil && reply.Granted; { // it is on deck
-		a.gates.Clock.Nap(ctx, max(slotPoll, 2*a.gates.Since(sent)), g.Turnover.Freed)
+		a.gates.Clock.Nap(ctx, max(slotPoll, 5*a.gates.Since(sent)), g.Turnover.Freed)
 		if sent = a.gates.Clock.Now(); sent.Sub(first) > longestOnDeck {
 			op.Patient = false
 			g.Turnover.Forget()

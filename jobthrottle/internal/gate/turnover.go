@@ -7,7 +7,7 @@ import (
 
 // Turnover follows how long this process's jobs hold a gate's slots. While slots
 // change hands quickly, the time that a woken job takes to come would idle them.
-// So one job is woken ahead, and waits in its worker for the next slot.
+// So a job or two are woken ahead, and wait in their workers for the next slots.
 type Turnover struct {
 	typical atomic.Int64 // a moving average in nanoseconds; 0 if none is known
 	// Freed is signalled when this process has freed a slot.

@@ -34,8 +34,8 @@ local POLLED = 1000000   -- how long a queue counts as served after a worker say
 local ABANDONED = 60000000
 local realm, slots = ARGV[1], tonumber(ARGV[2])
 local trip, typical = tonumber(ARGV[5]), tonumber(ARGV[6])
-local TRIPS_TO_COME = 3 -- from a grant to its claim: the wake, the dequeue, and half each of those two
-local BRISK, FRESH = 100000, 300000 -- see on_deck
+local TRIPS_TO_COME = 3 -- from a grant to its claim: half the visit, the wake, the dequeue, half the claim
+local DECK, BRISK, FRESH = 2, 100000, 300000 -- see on_deck
 
 local wakes, wanted_keys, outdated = {}, {}, {}
 local declared, listed = {}, {}
@@ -160,16 +160,19 @@ end
 -- A job that is woken early waits out the rest in a worker, so it is never so
 -- early that such jobs could fill the worker's slots.
 local function lead_of(b)
-  local lead = b.algo.lead and floor(min(b.algo.lead(b), 0.75 * slots * b.window / b.count)) or 0
-  return lead > 0 and lead + TRIPS_TO_COME * trip or 0
+  local lead = b.algo.lead and b.algo.lead(b) or 0
+  if lead <= 0 then return 0 end
+  -- Each trip may have to wait for another, and the job books its start if none does.
+  local way = TRIPS_TO_COME * trip
+  return floor(min(lead + way, b.algo.reserves, 0.75 * slots * b.window / b.count)) + way
 end
 
 -- Whether a job should be woken before there is a slot for it, to wait in its
--- worker for the next. One is, while a slot comes free every BRISK or sooner and
--- the last was taken within FRESH.
+-- worker for the next. Up to DECK are, while a slot comes free every BRISK or
+-- sooner and the last was taken within FRESH.
 local function on_deck(b)
-  return b.algo.last_taken and b.overall and slots > b.count and typical > 0 and typical <= BRISK * b.count
-    and b.algo.free(b) == 0 and grants.held(b.name) + callers.at(b).kept == 0 and b.algo.last_taken(b) > now - FRESH
+  return b.algo.last_taken and b.overall and typical > 0 and typical <= BRISK * b.count and b.algo.free(b) == 0
+    and grants.held(b.name) + callers.at(b).kept < min(DECK, b.count, slots - b.count) and b.algo.last_taken(b) > now - FRESH
 end
 
 -- What keeps a line's head from its permit, and for how long.

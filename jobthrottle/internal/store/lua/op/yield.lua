@@ -11,10 +11,10 @@ local lines = require 'line/lines'
 local grants = require 'line/grants'
 local min, max = math.min, math.max
 
-local BRIEF = 20 -- a wait is brief if it is under this part of every window
+local BRIEF = 3 -- a wait is brief if it is under this part of every window
 local MANUAL_WINDOW = 3600000000 -- a manual bucket has none, and loses nothing by a wait
--- A rest ends when the other gate sends a job, or when the wait there has become
--- brief: the permits here may come due at the same moment, and would go to others.
+-- A rest ends when the other gate sends a job, or when the wait there is nearly
+-- over: the permits here may come due at the same moment, and would go to others.
 local SHORTEST_REST, LONGEST_REST = 20000, 600000000
 
 -- The longest wait for which a grant is kept: for any job, and for one that has had
@@ -44,7 +44,7 @@ return function(op)
   local list = bucket.open_plan(op.plan, op.key)
   local holds = grants.holds_for(list, op.cost)
   local brief, long = patience(list)
-  if not bucket.boundless(list) and string.sub(grant.holds, 1, #holds) == holds and op.span < (op.turn and long or brief) then
+  if not bucket.boundless(list) and string.sub(grant.holds, 1, #holds) == holds and op.span < ((op.turn or grants.is_kept(grant)) and long or brief) then
     grants.keep(grant, op.span)
     return {}
   end
@@ -58,7 +58,7 @@ return function(op)
   lines.adopt_plan(line, op.plan)
   if lines.head_of(line) == lines.entry_of(op) then
     lines.to_front(line)
-    obstacles.sleep(lines.rest_of(line), min(max(op.span - brief + 1, SHORTEST_REST), LONGEST_REST))
+    obstacles.sleep(lines.rest_of(line), min(max(op.span - math.floor(brief / 6), SHORTEST_REST), LONGEST_REST))
   end
   return {}
 end
