@@ -28,12 +28,13 @@ type Delivery struct {
 
 	mu sync.Mutex
 	outbox
-	leaseEnd time.Time
-	metGates bool
-	parking  *Parking
-	retryAt  time.Time
-	onEnd    func()
-	quiet    bool
+	leaseEnd   time.Time
+	metGates   bool
+	parking    *Parking
+	conclusion *conclusion
+	retryAt    time.Time
+	onEnd      func()
+	quiet      bool
 }
 
 func (s *source) newDelivery(id, proof, encoded string, leaseEnd time.Time) *Delivery {
@@ -162,6 +163,7 @@ func (d *Delivery) OnEnd(f func()) {
 type standing struct {
 	leaseEnd, retryAt time.Time
 	parking           *Parking
+	conclusion        *conclusion
 	onEnd             func()
 	metGates, quiet   bool
 }
@@ -169,7 +171,7 @@ type standing struct {
 func (d *Delivery) standing() standing {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return standing{d.leaseEnd, d.retryAt, d.parking, d.onEnd, d.metGates, d.quiet}
+	return standing{d.leaseEnd, d.retryAt, d.parking, d.conclusion, d.onEnd, d.metGates, d.quiet}
 }
 
 func (d *Delivery) extendLease(end time.Time) {

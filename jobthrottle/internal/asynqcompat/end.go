@@ -12,10 +12,15 @@ func (s *server) end(d *Delivery, call call) *redis.Cmd {
 	st := d.standing()
 	var cmd *redis.Cmd
 	success, known := successOf(call)
+	concluded := st.conclusion != nil && isFailure(call)
+	revoked := concluded && st.conclusion.revoke
+	if revoked {
+		success, known = d.revocation(), true
+	}
 	switch {
 	case st.parking != nil && reports(call, st.parking.Err):
 		cmd = redis.NewCmdResult("OK", nil)
-	case known && s.conn.batching:
+	case known && s.conn.batching, revoked:
 		select {
 		case err := <-d.finish(success, false):
 			cmd = redis.NewCmdResult("OK", err)
@@ -23,7 +28,12 @@ func (s *server) end(d *Delivery, call call) *redis.Cmd {
 			cmd = redis.NewCmdResult(nil, call.ctx.Err())
 		}
 	default:
-		if cmd = s.passEnd(d, call, st.retryAt); noScript(cmd.Err()) {
+		if concluded {
+			cmd = s.archive(d, call, st.conclusion.reason)
+		} else {
+			cmd = s.passEnd(d, call, st.retryAt)
+		}
+		if noScript(cmd.Err()) {
 			return cmd // the same call follows with the script's text
 		}
 	}
@@ -59,9 +69,15 @@ func isRetry(call call) bool {
 	return ok && len(call.args) > 2
 }
 
+// isFailure says whether a call retries or archives a task.
+func isFailure(call call) bool {
+	_, archive := call.queue(3, "archived")
+	return isRetry(call) || archive && len(call.args) > 1
+}
+
 // reports says whether a call retries or archives a task with this error.
 func reports(call call, text string) bool {
-	if _, archive := call.queue(3, "archived"); !isRetry(call) && (!archive || len(call.args) < 2) {
+	if !isFailure(call) {
 		return false
 	}
 	encoded, _ := call.args[1].([]byte)

@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
+
+	"github.com/hibiken/asynq"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
 )
@@ -35,11 +38,31 @@ func (a *Attempt) End(ctx context.Context, err error, stopping bool) (failed boo
 		return false
 	}
 	a.leave(nil)
-	if errors.Is(err, ErrDropped) {
+	return a.conclude(ctx, err, phase, verdict)
+}
+
+// conclude carries out a verdict that err has lost on its way, and reports whether the task has failed.
+func (a *Attempt) conclude(ctx context.Context, err error, phase Phase, verdict error) (failed bool) {
+	switch {
+	case isFinal(err):
+		verdict = err
+	case errors.Is(verdict, asynq.RevokeTask):
+		a.Task.Revoke()
+	case errors.Is(verdict, asynq.SkipRetry):
+		a.Task.Archive(err.Error())
+	case phase != Running && len(a.Ticket.Seats) > 0 && ctx.Err() != nil && a.expired(): // so would every retry
+		a.Task.Archive(fmt.Sprintf("%v: the task's Deadline passed while it waited for %v", context.DeadlineExceeded, a.Gates.Gate(a.Ticket.Seats[0].Gate)))
+	}
+	if errors.Is(verdict, ErrDropped) {
 		a.Task.Dropping()
 		return false
 	}
 	return true
+}
+
+// expired reports whether the task's own Deadline has passed.
+func (a *Attempt) expired() bool {
+	return !a.Task.Deadline.IsZero() && a.Gates.Since(a.Task.Deadline) >= 0
 }
 
 // Abandon ends an attempt whose task asynq has completed, or put back at shutdown.
@@ -79,7 +102,7 @@ func (a *Attempt) releaseFor(ctx context.Context, err error, phase Phase, verdic
 	} else {
 		r = a.tellTimeout()
 	}
-	if deadline := a.Task.Deadline; !deadline.IsZero() && a.Gates.Since(deadline) >= 0 {
+	if a.expired() {
 		return nil
 	}
 	return r

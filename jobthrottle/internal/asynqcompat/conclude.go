@@ -1,0 +1,58 @@
+package asynqcompat
+
+import (
+	"slices"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+const fieldUniqueKey protowire.Number = 10
+
+// conclusion is an end for a task that asynq cannot tell from the error that it is handling.
+type conclusion struct {
+	revoke bool // and otherwise archive
+	reason string
+}
+
+// Revoke has the task deleted, as if the error that asynq is handling matched
+// asynq.RevokeTask. Call it from asynq's ErrorHandler.
+func (d *Delivery) Revoke() { d.conclude(&conclusion{revoke: true}) }
+
+// Archive has the task archived with a reason, though it may have retries left.
+// Call it from asynq's ErrorHandler.
+func (d *Delivery) Archive(reason string) { d.conclude(&conclusion{reason: reason}) }
+
+func (d *Delivery) conclude(c *conclusion) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.conclusion = c
+}
+
+// revocation returns the change that does the same as asynq's done.
+func (d *Delivery) revocation() change {
+	unique := ""
+	eachField([]byte(d.encoded), func(n protowire.Number, whole, _ []byte) {
+		if _, _, tag := protowire.ConsumeTag(whole); n == fieldUniqueKey {
+			unique, _ = protowire.ConsumeString(whole[tag:])
+		}
+	})
+	return change{kind: "done", args: []any{unique}}
+}
+
+// archive runs asynq's call to retry or archive a task, with another reason, and
+// then archives the task if that was a retry. Should the second step be lost, the
+// task is delivered in a minute and judged again.
+func (s *server) archive(d *Delivery, call call, reason string) *redis.Cmd {
+	encoded, _ := call.args[1].([]byte)
+	m, _ := readMessage(encoded)
+	call.args = slices.Clone(call.args)
+	call.args[1] = withFailure(encoded, failure{reason, m.failure.at})
+	cmd := s.passEnd(d, call, time.Now().Add(time.Minute))
+	if cmd.Err() == nil && isRetry(call) {
+		_ = asynq.NewInspectorFromRedisClient(boundClient{s.conn.queues.rdb, call.ctx}).ArchiveTask(d.Queue, d.ID)
+	}
+	return cmd
+}
