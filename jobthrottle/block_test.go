@@ -50,7 +50,7 @@ func TestBlocksSaveRoundTripsAndSpendExactly(t *testing.T) {
 	}, nil, jobthrottle.PerHour(100_000))
 
 	require.Equal(t, 5000, s.admitOften(th, 5000, func(int) {}))
-	assert.Less(t, asked.Load(), int64(5000))
+	assert.Less(t, asked.Load(), int64(5000/2), "most permits come from blocks")
 	eventually(t, "the rest of the block is given back", func() bool { return s.remaining(th, "api") == 95_000 })
 }
 

@@ -101,7 +101,7 @@ func TestFailOpenRunsJobsDuringAnOutage(t *testing.T) {
 }
 
 func TestATimeoutSpentAtTheGateCostsNoRetry(t *testing.T) {
-	tell(t, func(_ *testing.T, s *story) {
+	tell(t, func(t *testing.T, s *story) {
 		var stalled atomic.Bool
 		th := s.hooked(func(ctx context.Context, cmd redis.Cmder, next redis.ProcessHook) error {
 			if mentions(cmd, `"admit"`) && stalled.CompareAndSwap(false, true) {
@@ -113,6 +113,8 @@ func TestATimeoutSpentAtTheGateCostsNoRetry(t *testing.T) {
 		s.serve(th, asynq.Config{}, limited(th, "api", s.job(nil)))
 		s.add("a", 1, asynq.Timeout(time.Second))
 		s.await(1, 0)
+		assert.True(t, stalled.Load())
+		assert.EqualValues(t, 2, s.dequeues.Load(), "the first delivery timed out")
 		s.costNothing()
 	})
 }
@@ -121,8 +123,13 @@ func TestATimeoutSpentAtTheGateCostsNoRetry(t *testing.T) {
 func TestReplayedScriptsDoNoHarm(t *testing.T) {
 	tell(t, func(t *testing.T, s *story) {
 		s.Advance(0)
+		var decisions, moves atomic.Int64 // that were replayed
 		th := s.hooked(func(ctx context.Context, cmd redis.Cmder, next redis.ProcessHook) error {
-			if mentions(cmd, "{api}:replay/") || mentions(cmd, "jobthrottle_woken") {
+			for text, replays := range map[string]*atomic.Int64{"{api}:replay/": &decisions, "jobthrottle_woken": &moves} {
+				if !mentions(cmd, text) {
+					continue
+				}
+				replays.Add(1)
 				_ = next(ctx, cmd)
 				cmd.SetErr(nil)
 			}
@@ -139,6 +146,8 @@ func TestReplayedScriptsDoNoHarm(t *testing.T) {
 			s.Advance(time.Hour)
 		}
 		assert.Len(t, slices.Compact(slices.Sorted(slices.Values(s.startedIDs()))), 10)
+		assert.Greater(t, decisions.Load(), int64(2), "the refills, and jobs too")
+		assert.Positive(t, moves.Load())
 		s.costNothing()
 	})
 }

@@ -166,14 +166,16 @@ func TestIsReleased(t *testing.T) {
 
 func TestWaitingJobsReadWellInAsynqmon(t *testing.T) {
 	tell(t, func(t *testing.T, s *story) {
+		s.Advance(0)
 		s.worker(1, jobthrottle.PerMinute(1))
+		began := time.Now()
 		s.add("acme", 20)
 		s.await(1, 19)
 
 		assert.Equal(t, `Rate limited: waiting, not failed. Limiter "api", 1/min, key "acme", place 3`, s.task("acme-3").LastErr)
 		for i := 1; i < 20; i++ {
-			due := s.started()[0].at.Add(time.Duration(i) * time.Minute)
-			assert.WithinRange(t, s.task(fmt.Sprintf("acme-%d", i)).NextProcessAt, due, due.Add(time.Duration(i)*time.Minute+patience))
+			delay := time.Duration(i)*90*time.Second + 5*time.Second // half as long again as its wait, and some slack
+			assert.WithinRange(t, s.task(fmt.Sprintf("acme-%d", i)).NextProcessAt, began.Add(delay), time.Now().Add(delay+time.Second))
 		}
 		s.costNothing()
 	})
@@ -302,7 +304,7 @@ func TestAPauseDropsNoJob(t *testing.T) {
 func TestNoteFailureCountsFromTheFirstFailureAlone(t *testing.T) {
 	tell(t, func(t *testing.T, s *story) {
 		s.Advance(0)
-		failing := make(chan time.Duration, 2)
+		failing, began := make(chan time.Duration, 2), time.Now()
 		th := s.process(jobthrottle.PerHour(5))
 		s.serve(th, asynq.Config{}, limited(th, "api", s.job(func(ctx context.Context, _ string) error {
 			if len(s.started()) > 1 {
@@ -316,6 +318,7 @@ func TestNoteFailureCountsFromTheFirstFailureAlone(t *testing.T) {
 			s.Advance(time.Hour)
 		}
 		assert.Zero(t, <-failing)
-		assert.InDelta(t, time.Hour, <-failing, float64(patience))
+		// A process reckons Redis's time from its last reply, so a little real time counts too.
+		assert.InDelta(t, time.Hour, <-failing, float64(min(time.Since(began), 5*time.Second)))
 	})
 }
