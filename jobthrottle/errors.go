@@ -21,6 +21,8 @@ var (
 	ErrClosed = fault.ErrClosed
 	// ErrQueueFull reports a call to [Limiter.Wait] that was refused or evicted.
 	ErrQueueFull = fault.ErrQueueFull
+	// ErrBacklogFull reports a task that a [Flow]'s cap kept out. See [BacklogError].
+	ErrBacklogFull = fault.ErrBacklogFull
 	// ErrLeaseLost is the [context.Cause] of a permit whose lease ran out.
 	ErrLeaseLost = fault.ErrLeaseLost
 	// ErrWaitedTooLong reports a job that was archived, or a call that gave up, because of [MaxWait].

@@ -13,6 +13,8 @@ type Observer struct {
 	Decision func(Event)
 	// RedisCall follows each script call, which may carry many decisions.
 	RedisCall func(took time.Duration, err error)
+	// BacklogFull follows each task that a [Producer] refuses with [ErrBacklogFull].
+	BacklogFull func(limiter string)
 }
 
 // Event is one decision. It has no key, since keys are unbounded.
@@ -42,7 +44,7 @@ const (
 
 // Observe has o hear of what follows, until stop is called.
 func (t *Throttler) Observe(o Observer) (stop func()) {
-	l := gate.Listener{RedisCall: o.RedisCall}
+	l := gate.Listener{RedisCall: o.RedisCall, BacklogFull: o.BacklogFull}
 	if o.Decision != nil {
 		l.Decision = func(e gate.Event) {
 			o.Decision(Event{Name: e.Name, Circuit: e.Circuit, Result: Result(e.Result), Job: e.Job, Waited: e.Waited})

@@ -7,6 +7,7 @@ import (
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/attempt"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/catalog"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/gate"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/produce"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/quiet"
 )
 
@@ -16,6 +17,7 @@ type Throttler struct {
 	gates    *gate.Set
 	catalog  *catalog.Catalog
 	host     *attempt.Host
+	producer *produce.Producer
 	batching bool
 }
 
@@ -30,7 +32,7 @@ func New(rdb redis.UniversalClient, opts ...Option) (*Throttler, error) {
 		Prefix: s.prefix, Lease: s.lease, Margin: s.margin, QueueRedis: s.queueRedis, Log: quiet.New(s.logger), Clock: s.clock,
 	})
 	host := &attempt.Host{Gates: gates, Queues: asynqcompat.NewQueues(s.queueRedis)}
-	return &Throttler{gates: gates, catalog: catalog.New(gates), host: host, batching: !s.unbatched}, nil
+	return &Throttler{gates: gates, catalog: catalog.New(gates), host: host, producer: produce.New(gates, host.Queues), batching: !s.unbatched}, nil
 }
 
 // Close stops the Throttler's goroutines and waits for them. After it, jobs are
@@ -38,6 +40,7 @@ func New(rdb redis.UniversalClient, opts ...Option) (*Throttler, error) {
 // shut the asynq server down first. Close waits up to 2 s for the handlers that
 // a shutdown interrupted, so that their slots are freed. The error is always nil.
 func (t *Throttler) Close() error {
+	t.producer.Close()
 	t.gates.Close()
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/jobthrottle/asynqthrottle/internal/redisrun"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
 )
 
@@ -73,7 +75,7 @@ type clockHook struct {
 
 func newClockHook() clockHook {
 	h := clockHook{scripts: map[string]*redis.Script{}, sources: map[string]string{}}
-	for _, source := range store.Sources() {
+	for _, source := range slices.Concat(store.Sources(), asynqcompat.ClockSources()) {
 		h.sources[source] = strings.ReplaceAll(source, store.ClockLine, movableClock)
 		h.scripts[redis.NewScript(source).Hash()] = redis.NewScript(h.sources[source])
 	}

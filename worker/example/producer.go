@@ -8,6 +8,8 @@ import (
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle"
 )
 
 const bigTenant, smallJobs = "big", 5
@@ -20,19 +22,24 @@ type customer struct {
 	Tenant string `json:"tenant"`
 }
 
-// produce enqueues the big tenant's jobs and, behind them, the small ones'. It
-// returns how many it enqueued. None has a retry to spare.
+// produce enqueues the big tenant's jobs and, behind them, the small ones'. They go
+// straight into the CRM's line, and none has a retry to spare. It returns how many there are.
 func produce(ctx context.Context, rdb redis.UniversalClient, bigJobs int) (enqueued int, err error) {
-	client := asynq.NewClientFromRedisClient(rdb)
+	th, err := jobthrottle.New(rdb) // a producer needs no limits
+	if err != nil {
+		return 0, err
+	}
+	defer th.Close()
 	for _, tenant := range append([]string{bigTenant}, smallTenants...) {
 		jobs := smallJobs
 		if tenant == bigTenant {
 			jobs = bigJobs
 		}
+		flow := jobthrottle.Flow{Limiter: "example-crm", Key: tenant}
 		for range jobs {
 			payload, err := json.Marshal(customer{ID: rand.Text(), Tenant: tenant})
 			if err == nil {
-				_, err = client.EnqueueContext(ctx, asynq.NewTask(taskSync, payload), asynq.Queue(queue), asynq.MaxRetry(0))
+				_, err = th.Producer().Enqueue(ctx, asynq.NewTask(taskSync, payload), flow, asynq.Queue(queue), asynq.MaxRetry(0))
 			}
 			if err != nil {
 				return enqueued, fmt.Errorf("enqueueing a job: %w", err)

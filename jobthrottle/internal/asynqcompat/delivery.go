@@ -25,6 +25,8 @@ type Delivery struct {
 	failure   failure
 	wasParked bool
 	takenAt   time.Time
+	// The names by which sequence.lua and debounce.lua know the task, if they do.
+	sequence, debounce string
 
 	mu sync.Mutex
 	outbox

@@ -97,6 +97,9 @@ func (s *server) passEnd(d *Delivery, call call, retryAt time.Time) *redis.Cmd {
 		// The script leaves our mark behind, and a plain worker would not replace it.
 		d.setPhase(started)
 	}
+	if !retrying && (d.sequence != "" || d.debounce != "") && !noScript(cmd.Err()) {
+		_ = s.conn.queues.settleTask(call.ctx, d.Queue, d.sequence, d.debounce, "") // or else a Tender does it
+	}
 	if retrying {
 		due, _ := call.args[2].(int64)
 		s.forwarder.expect(time.Unix(due, 0))

@@ -23,7 +23,9 @@ var luaFiles embed.FS
 
 // script joins Lua files, of which the last is the main one. Each is given, as its
 // arguments, what those before it have returned.
-func script(names ...string) *redis.Script {
+func script(names ...string) *redis.Script { return redis.NewScript(joinFiles(names...)) }
+
+func joinFiles(names ...string) string {
 	var b strings.Builder
 	for i, name := range names {
 		text, err := luaFiles.ReadFile("lua/" + name + ".lua")
@@ -32,7 +34,7 @@ func script(names ...string) *redis.Script {
 		}
 		fmt.Fprintf(&b, "local %s = (function(...)\n%s\nend)(%s)\n", name, text, strings.Join(names[:i], ", "))
 	}
-	return redis.NewScript(b.String() + "return " + names[len(names)-1])
+	return b.String() + "return " + names[len(names)-1]
 }
 
 const (
@@ -49,6 +51,7 @@ func taskKey(queue, id string) string { return queueKey(queue, "t:"+id) }
 type Queues struct {
 	rdb                             redis.UniversalClient
 	exchange, rescue, wake, tickets *redis.Script
+	settle, heads                   *redis.Script
 	woken                           wokenCounts
 }
 
@@ -56,7 +59,9 @@ type Queues struct {
 func NewQueues(rdb redis.UniversalClient) *Queues {
 	return &Queues{
 		rdb:      rdb,
-		exchange: script("shared", "write", "take", "exchange"),
+		exchange: script("shared", "sequence", "debounce", "write", "take", "exchange"),
+		settle:   script("shared", "sequence", "debounce", "settle"),
+		heads:    script("shared", "sequence", "debounce", "message", "heads"),
 		rescue:   script("shared", "rescue"),
 		wake:     script("shared", "wake"),
 		tickets:  script("shared", "tickets"),

@@ -93,7 +93,7 @@ func (s *server) releaseExpired() {
 func (s *server) expectsGates(d *Delivery) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return d.wasParked || s.gatedTypes[d.Type]
+	return d.Ticket.Releases > 0 || len(d.Ticket.Seats) > 0 || s.gatedTypes[d.Type]
 }
 
 func (s *server) learn(taskType string, gated bool) {

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -112,7 +113,10 @@ func (s *source) Exchange(ctx context.Context, changed []*Delivery, want int) (r
 		s.unanswered, s.wokenNext, reply.Drained = nil, got.wokenNext, got.stock >= stockEmpty
 		s.paused.Store(got.stock == stockPaused)
 		for _, t := range got.tasks {
-			reply.Taken = append(reply.Taken, s.newDelivery(t.id, t.history+call.token, t.message, leaseEnd))
+			history, order, _ := strings.Cut(t.history, "\n")
+			d := s.newDelivery(t.id, history+call.token, t.message, leaseEnd)
+			d.sequence, d.debounce, _ = strings.Cut(order, "\n")
+			reply.Taken = append(reply.Taken, d)
 		}
 	}
 	if got.woken >= 0 {

@@ -25,6 +25,7 @@ var (
 	ErrUnavailable     = errors.New("jobthrottle: Redis is unavailable")
 	ErrClosed          = errors.New("jobthrottle: closed")
 	ErrQueueFull       = errors.New("jobthrottle: too many are waiting")
+	ErrBacklogFull     = errors.New("jobthrottle: the backlog is full")
 	ErrLeaseLost       = errors.New("jobthrottle: lease lost")
 	ErrWaitedTooLong   = errors.New("jobthrottle: waited too long")
 	ErrNoKey           = errors.New("jobthrottle: no key")

@@ -13,6 +13,8 @@ import (
 type Listener struct {
 	Decision  func(Event)
 	RedisCall func(took time.Duration, err error)
+	// BacklogFull names the limiter whose backlog has kept a task out.
+	BacklogFull func(name string)
 	// Stirred says that a job waiting at the gate may now be able to go.
 	Stirred func(store.GateID)
 }
@@ -71,6 +73,15 @@ func (g *Gate) Decided(plan *store.Plan, key store.Token, e Event) {
 	for _, l := range g.Set.listening() {
 		if l.Decision != nil {
 			g.Set.tell(func() { l.Decision(e) })
+		}
+	}
+}
+
+// KeptOut tells the listeners of a task for which the gate's backlog had no room.
+func (g *Gate) KeptOut() {
+	for _, l := range g.Set.listening() {
+		if l.BacklogFull != nil {
+			g.Set.tell(func() { l.BacklogFull(g.Name) })
 		}
 	}
 }

@@ -68,6 +68,9 @@ func (g *Gate) batch(ctx context.Context, ops []Op, replies []Reply) error {
 		if op.Queue != "" {
 			touched = append(touched, g.lineKey(op.Queue, op.Key, op.Route))
 		}
+		if op.reserves() {
+			touched = append(touched, g.prefix+"room", g.prefix+"room/"+string(orNone(op.Key)))
+		}
 		if number == 0 && !op.Kind.replayable() && !op.plain() {
 			number = g.batches.Add(1)
 		}

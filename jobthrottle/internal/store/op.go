@@ -31,11 +31,20 @@ const (
 	PauseKey Kind = "pause_key"
 	Override Kind = "override"
 	Switch   Kind = "switch"
+
+	Enter     Kind = "enter"
+	Reserve   Kind = "reserve"
+	Unreserve Kind = "unreserve"
 )
 
 // replayable reports whether running the operation twice does no harm.
 func (k Kind) replayable() bool {
 	return k == Peek || k == Locate || k == Inspect || k == Renew || k == Leave || k == Replan || k == Redefine
+}
+
+// reserves reports whether the operation uses the keys of line/room.lua.
+func (op *Op) reserves() bool {
+	return op.Lease != "" && (op.Kind == Enter || op.Kind == Reserve || op.Kind == Unreserve)
 }
 
 // Outcome is how a permit's work ended.
@@ -67,6 +76,9 @@ type Job struct {
 // PauseRoute is the route of the jobs that wait only for the end of a pause. See [Try].
 const PauseRoute Token = "pause"
 
+// Caps bound a gate's backlog, in all and for a key. 0 is no bound.
+type Caps struct{ Most, MostOfKey int64 }
+
 // Op is one operation on a gate.
 type Op struct {
 	Kind Kind
@@ -75,8 +87,9 @@ type Op struct {
 	Cost int64
 	Stamp
 	Job
-	Since   int64 // the job's first arrival, in microseconds
-	Spare   int64
+	Since int64 // the job's first arrival, in microseconds
+	Spare int64
+	Caps
 	Outcome Outcome
 	Text    Token
 	Span    time.Duration
@@ -110,6 +123,8 @@ func (op *Op) appendTo(o object) object {
 	o.text("route", string(op.Route))
 	o.number("since", op.Since)
 	o.number("spare", op.Spare)
+	o.number("most", op.Most)
+	o.number("most_of_key", op.MostOfKey)
 	o.text("outcome", string(op.Outcome))
 	o.text("text", string(op.Text))
 	o.span("span", op.Span)

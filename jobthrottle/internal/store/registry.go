@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"time"
 
@@ -65,6 +66,15 @@ func (s *Store) Registry(ctx context.Context) (defs map[GateID]Published, stale 
 		}
 	}
 	return defs, stale, nil
+}
+
+// PublishedAt returns a gate's definition, which is zero if there is none that can be read.
+func (s *Store) PublishedAt(ctx context.Context, id GateID) (def Published, err error) {
+	text, err := redisctx.Result(ctx, func() *redis.StringCmd { return s.rdb.HGet(ctx, s.registryKey(), string(id)) })
+	if errors.Is(err, redis.Nil) || err == nil && json.Unmarshal([]byte(text), &def) != nil {
+		return Published{}, nil
+	}
+	return def, err
 }
 
 // PruneRegistry removes the definitions that no worker has published for a day.

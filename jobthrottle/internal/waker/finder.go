@@ -119,7 +119,8 @@ func (f *finder) lostAmong(ctx context.Context, name string, waiters []asynqcomp
 		}
 	}
 	for _, w := range waiters {
-		if !found[w.ID] {
+		joining := w.Ticket.Releases == 0 && f.gates.Ago(w.Ticket.Since) < asynqcompat.JoinTime // its producer is still at work
+		if !found[w.ID] && !joining {
 			lost = append(lost, w.ID)
 		}
 	}

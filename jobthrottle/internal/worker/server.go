@@ -15,6 +15,7 @@ import (
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/attempt"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/catalog"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/produce"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/waker"
 )
 
@@ -53,7 +54,7 @@ func Wire(c *catalog.Catalog, queues *asynqcompat.Queues, cfg asynq.Config, batc
 	s := &server{user: cfg, waker: waker.New(c, queues, cfg)}
 	s.host = attempt.Host{Gates: c.Gates, Queues: queues, Moved: s.waker.Moved}
 	s.conn = asynqcompat.NewConn(queues, s.waker.QueueNames(), asynqcompat.Hooks{
-		Serving:   s.waker.Start,
+		Serving:   s.start,
 		Polled:    s.waker.Polled,
 		Halted:    s.halted,
 		Abandoned: func(task *asynqcompat.Delivery) { attempt.New(&s.host, task).Abandon() },
@@ -61,6 +62,15 @@ func Wire(c *catalog.Catalog, queues *asynqcompat.Queues, cfg asynq.Config, batc
 	cfg.BaseContext, cfg.IsFailure, cfg.RetryDelayFunc = s.baseContext, s.isFailure, s.retryDelay
 	cfg.ErrorHandler = asynq.ErrorHandlerFunc(s.handleError)
 	return s.conn, s.conn.Configure(cfg, batching)
+}
+
+// start runs the server's chores until stop is called.
+func (s *server) start() (stop func()) {
+	stopWaking, stopTending := s.waker.Start(), produce.Tend(s.host.Gates, s.host.Queues, s.waker.QueueNames())
+	return func() {
+		stopTending()
+		stopWaking()
+	}
 }
 
 // delivery is what a server knows of a task before asynq has named it.

@@ -8,16 +8,16 @@
 -- ARGV[6] token   ARGV[7] lease_end_s
 -- ARGV[8] "", or the lease_end_s that the token was first sent with
 -- ARGV[9..] the changes; see write.lua
--- Reply: the positions of the changes that came too late; an id, a history and a
---        message for each task; 0 if the queue may have more, 1 if it is empty, 2 if
+-- Reply: the positions of the changes that came too late; what take.lua
+--        found; 0 if the queue may have more, 1 if it is empty, 2 if
 --        paused; how many woken tasks are left, or -1 if it did not look; the next ARGV[5].
-local shared, write, take = ...
+local shared, _, _, write, take = ...
 local call = redis.call
 
 local q = {
   pending = KEYS[1], paused = KEYS[2], active = KEYS[3], lease = KEYS[4], retry = KEYS[5],
   completed = KEYS[6], marker = KEYS[7], processed = KEYS[8], processed_today = KEYS[9],
-  tasks = ARGV[1], now_ns = ARGV[2], stats_expire_at_s = ARGV[3],
+  tasks = ARGV[1], prefix = string.sub(ARGV[1], 1, -3), now_ns = ARGV[2], stats_expire_at_s = ARGV[3],
 }
 local want, token, lease_end_s = tonumber(ARGV[4]), ARGV[6], ARGV[7]
 local found, stock = { tasks = {}, woken = -1, woken_next = ARGV[5] == '1' }, 0

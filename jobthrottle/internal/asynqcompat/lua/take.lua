@@ -1,10 +1,17 @@
 -- Takes tasks as asynq's dequeue does, several at a time, and marks each with the
 -- call's token. Both functions add an id, a history and a message to `found.tasks`
--- for each task.
-local shared = ...
+-- for each task. The history of a task with a sequence or a debounce key goes on
+-- with a line for each of those.
+local shared, sequence, debounce = ...
 local call, sub = redis.call, string.sub
 
-local function add_task(found, id, history, msg)
+local function read_task(q, id)
+  local f = call('HMGET', q.tasks .. id, 'msg', shared.TAKEN, sequence.SEQUENCE, debounce.DEBOUNCE, sequence.HELD)
+  return f[1], f[2], f[3], f[4], f[5]
+end
+
+local function add_task(found, id, history, msg, sequence_name, debounce_name)
+  if sequence_name or debounce_name then history = history .. '\n' .. (sequence_name or '') .. '\n' .. (debounce_name or '') end
   local tasks = found.tasks
   local n = #tasks
   tasks[n + 1], tasks[n + 2], tasks[n + 3] = id, history, shared.counted(msg)
@@ -22,24 +29,41 @@ local function find_lost(q, found, token, first_lease_end_s, lease_end_s)
   end
   table.sort(leased, function(a, b) return a.place > b.place end)
   for _, task in ipairs(leased) do
-    local msg = call('HGET', q.tasks .. task.id, 'msg')
+    local msg, _, sequence_name, debounce_name = read_task(q, task.id)
     if msg then
       call('ZADD', q.lease, lease_end_s, task.id)
-      add_task(found, task.id, task.history, msg)
+      add_task(found, task.id, task.history, msg, sequence_name, debounce_name)
     end
   end
 end
 
+-- A held task is pending if an operator has run it, or its hold has run out. That
+-- ends a debounce, but never lets it pass others in its sequence.
+local function may_start(q, id, sequence_name, debounce_name)
+  local record = debounce_name and debounce.is_held(q, debounce_name) and debounce.record_of(q, debounce_name)
+  if record and record.id == id then
+    if not debounce.fire(q, debounce_name, id, sequence_name) then return false end
+  elseif sequence_name and sequence.is_behind(q, sequence_name, id) then
+    sequence.hold(q, id)
+    return false
+  end
+  call('HDEL', q.tasks .. id, sequence.HELD)
+  return true
+end
+
 -- Makes a task active, but for the two lists that take_in_turns writes once for all.
+-- Returns false if it was held again instead.
 local function activate(q, found, id, token)
   local task = q.tasks .. id
-  local fields = call('HMGET', task, 'msg', shared.TAKEN)
-  local history = fields[2] == shared.WAS_RESCUED and shared.RESCUED or fields[2] and shared.AGAIN or shared.FIRST
+  local msg, mark, sequence_name, debounce_name, held = read_task(q, id)
+  if held and not may_start(q, id, sequence_name, debounce_name) then return false end
+  local history = mark == shared.WAS_RESCUED and shared.RESCUED or mark and shared.AGAIN or shared.FIRST
   -- A task that kills its worker at once must not be rescued for ever.
   local phase = history == shared.RESCUED and shared.STARTED or shared.UNSTARTED
   call('HSET', task, 'state', 'active', shared.TAKEN, phase .. history .. token)
   call('HDEL', task, 'pending_since', shared.WOKEN)
-  if fields[1] then add_task(found, id, history, fields[1]) end
+  if msg then add_task(found, id, history, msg, sequence_name, debounce_name) end
+  return true
 end
 
 -- Woken and new tasks take turns, each kind in its own order. `found.woken_next`
@@ -48,16 +72,18 @@ local function take_in_turns(q, found, token, lease_end_s, want)
   local woken = shared.count_woken(q.pending, q.marker)
   local popped = call('RPOP', q.pending, woken + want) or {}
   local next_woken, next_new, taken, leases = 1, woken + 1, {}, {}
-  while #taken < want and #taken < #popped and not shared.has_read_enough() do
+  for _ = 1, math.min(want, #popped) do
+    if shared.has_read_enough() then break end
     local id
     if next_woken <= woken and (found.woken_next or next_new > #popped) then
       id, next_woken, found.woken_next = popped[next_woken], next_woken + 1, false
     else
       id, next_new, found.woken_next = popped[next_new], next_new + 1, true
     end
-    activate(q, found, id, token)
-    local n = #taken + 1
-    taken[n], leases[2 * n - 1], leases[2 * n] = id, lease_end_s, id
+    if activate(q, found, id, token) then
+      local n = #taken + 1
+      taken[n], leases[2 * n - 1], leases[2 * n] = id, lease_end_s, id
+    end
   end
   if #taken > 0 then
     call('LPUSH', q.active, unpack(taken))

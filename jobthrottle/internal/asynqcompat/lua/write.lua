@@ -2,15 +2,15 @@
 -- the very delivery that it comes from, so all are safe to replay.
 --
 -- `q` is the queue's keys and the time; see exchange.lua.
-local shared = ...
+local shared, sequence, debounce = ...
 local call, sub = redis.call, string.sub
 
 -- A task that asynq's own script took has no mark. Its proof is "#" and the SHA-1 of its message.
-local function is_proven(task, proof)
+local function is_proven(task, mark, proof)
   if sub(proof, 1, 1) == '#' then
     return redis.sha1hex(shared.counted(call('HGET', task, 'msg')) or '') == sub(proof, 2)
   end
-  return sub(call('HGET', task, shared.TAKEN) or '', 2) == proof
+  return sub(mark or '', 2) == proof
 end
 
 -- What the changes of one call leave to be done once for all.
@@ -28,20 +28,20 @@ local function succeeded(id, unique_key)
   if unique_key ~= '' and call('GET', unique_key) == id then call('DEL', unique_key) end
 end
 
--- Each kind has the number of its arguments, whether it ends the delivery, and a
--- function of the queue, the task's key, its id, its proof and those arguments.
+-- Each kind has the number of its arguments, whether it ends the delivery or
+-- the task itself, and a function of the queue, the task's key, its id, its proof and those arguments.
 local changes = {}
 
 changes.mark = { arguments = 1, write = function(_, task, _, proof, phase)
   call('HSET', task, shared.TAKEN, phase .. proof)
 end }
 
-changes.done = { arguments = 1, ends = true, write = function(_, task, id, _, unique_key)
+changes.done = { arguments = 1, ends = true, final = true, write = function(_, task, id, _, unique_key)
   deleted[#deleted + 1] = task
   succeeded(id, unique_key)
 end }
 
-changes.complete = { arguments = 3, ends = true, write = function(q, task, id, _, unique_key, msg, expires_at_s)
+changes.complete = { arguments = 3, ends = true, final = true, write = function(q, task, id, _, unique_key, msg, expires_at_s)
   call('ZADD', q.completed, expires_at_s, id)
   call('HSET', task, 'msg', shared.counted(msg), 'state', 'completed')
   call('HDEL', task, shared.TAKEN, shared.WOKEN)
@@ -98,8 +98,11 @@ local function write_changes(q, at)
   while at <= #ARGV do
     local change, id, proof = changes[ARGV[at]], ARGV[at + 1], ARGV[at + 2]
     local task = q.tasks .. id
-    if is_proven(task, proof) and (not change.ends or leave_active(q, id)) then
+    local fields = call('HMGET', task, shared.TAKEN, sequence.SEQUENCE, debounce.DEBOUNCE)
+    if is_proven(task, fields[1], proof) and (not change.ends or leave_active(q, id)) then
       change.write(q, task, id, proof, ARGV[at + 3], ARGV[at + 4], ARGV[at + 5])
+      if change.final and fields[2] then sequence.remove(q, fields[2], id) end
+      if change.final and fields[3] then debounce.ended(q, fields[3], id) end
     else
       missed[#missed + 1] = position
     end

@@ -24,7 +24,7 @@ local REPLAY_TTL_MS = 60000 -- longer than go-redis goes on retrying
 -- What a field is when an op does not set it.
 local UNSET = { __index = {
   plan = NONE, key = NONE, lease = NONE, queue = NONE, task = NONE, route = NONE, outcome = NONE, text = NONE,
-  cost = 0, since = 0, at = 0, delay = 0, margin = 0, spare = 0, span = 0, paid = 0,
+  cost = 0, since = 0, at = 0, delay = 0, margin = 0, spare = 0, span = 0, paid = 0, most = 0, most_of_key = 0,
 } }
 
 local function encode(reply)

@@ -1,0 +1,140 @@
+package asynqcompat
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/redisctx"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
+)
+
+// Flows counts a queue's sequences, and its debounce keys that are not due yet.
+type Flows struct {
+	Queue                        string
+	Sequences, Halted, Debounces int
+}
+
+// Flows returns the counts of each of the queues.
+func (q *Queues) Flows(ctx context.Context, queues []string) ([]Flows, error) {
+	p := q.rdb.Pipeline()
+	counts := make([][3]*redis.IntCmd, len(queues))
+	for i, queue := range queues {
+		for j, key := range [...]string{sequencesKey, haltedKey, dueKey} {
+			counts[i][j] = p.ZCard(ctx, queueKey(queue, key))
+		}
+	}
+	if err := redisctx.Exec(ctx, p); err != nil {
+		return nil, err
+	}
+	flows := make([]Flows, len(queues))
+	for i, c := range counts {
+		flows[i] = Flows{queues[i], int(c[0].Val()), int(c[1].Val()), int(c[2].Val())}
+	}
+	return flows, nil
+}
+
+// Head is the first task of a sequence, or the task of a debounce key.
+type Head struct {
+	// Name is the sequence or the key. A key also has its Sequence.
+	Name, Sequence string
+	// State is asynq's word, or "deleted". Reason is the error that asynqmon shows.
+	ID, Type, State, Reason string
+	RetryAt                 time.Time // zero unless it is in the retry set
+	Count                   int       // of the sequence's tasks, or of the key's events
+	Since                   time.Time // when it became the head, or the first event
+	Halted                  bool
+	Due                     time.Time
+}
+
+// Sequences returns up to n of a queue's sequences from an offset, the oldest head
+// first, and how many there are.
+func (q *Queues) Sequences(ctx context.Context, queue string, offset, n int) ([]Head, int, error) {
+	return q.pageOfHeads(ctx, queue, "sequence", sequencesKey, offset, n)
+}
+
+// Debounces is Sequences for the keys that are not due yet, the soonest first.
+func (q *Queues) Debounces(ctx context.Context, queue string, offset, n int) ([]Head, int, error) {
+	return q.pageOfHeads(ctx, queue, "debounce", dueKey, offset, n)
+}
+
+// Sequence returns the head of one sequence, or nothing if that has no tasks.
+func (q *Queues) Sequence(ctx context.Context, queue, name string) ([]Head, error) {
+	return q.readHeads(ctx, queue, "sequence", []string{string(store.Escape(name))})
+}
+
+func (q *Queues) pageOfHeads(ctx context.Context, queue, kind, set string, offset, n int) ([]Head, int, error) {
+	p := q.rdb.Pipeline()
+	total, names := p.ZCard(ctx, queueKey(queue, set)), p.ZRange(ctx, queueKey(queue, set), int64(offset), int64(offset+max(n, 1)-1))
+	if err := redisctx.Exec(ctx, p); err != nil {
+		return nil, 0, err
+	}
+	heads, err := q.readHeads(ctx, queue, kind, names.Val()[:min(n, len(names.Val()))])
+	return heads, int(total.Val()), err
+}
+
+func (q *Queues) readHeads(ctx context.Context, queue, kind string, names []string) (heads []Head, err error) {
+	for len(names) > 0 {
+		args := []any{queueKey(queue, ""), kind}
+		for _, name := range names {
+			args = append(args, name)
+		}
+		rows, err := redisctx.Run(ctx, q.rdb, q.heads, []string{queueKey(queue, "retry")}, args...).Slice()
+		if err != nil {
+			return nil, err
+		}
+		for i, row := range rows {
+			if fields, _ := row.([]any); len(fields) == 7 {
+				heads = append(heads, parseHead(kind, names[i], fields))
+			}
+		}
+		names = names[len(rows):]
+	}
+	return heads, nil
+}
+
+func parseHead(kind, name string, fields []any) Head {
+	text := func(i int) string { s, _ := fields[i].(string); return s }
+	number := func(i int) int64 { n, _ := fields[i].(int64); return n }
+	m, _ := readMessage([]byte(text(2)))
+	h := Head{ID: text(0), State: text(1), Type: m.taskType, Reason: m.failure.text, Count: int(number(4))}
+	if number(3) > 0 {
+		h.RetryAt = time.Unix(number(3), 0)
+	}
+	if kind == "sequence" {
+		h.Name, h.Since, h.Halted = store.Token(name).Text(), time.UnixMilli(number(5)), h.State == "archived" && number(6) == 1
+	} else {
+		key, sequence, _ := strings.Cut(name, " ")
+		h.Name, h.Sequence = store.Token(key).Text(), store.Token(sequence).Text()
+		h.Since, h.Due = time.UnixMicro(number(5)), time.UnixMicro(number(6))
+	}
+	return h
+}
+
+// Skip archives a sequence's head if it is not yet, and lets the next task go.
+func (q *Queues) Skip(ctx context.Context, queue string, head Head) error {
+	if head.State == "pending" || head.State == "retry" {
+		if err := q.inspect(ctx, func(i *asynq.Inspector) error { return i.ArchiveTask(queue, head.ID) }); err != nil {
+			return err
+		}
+	}
+	return q.settleTask(ctx, queue, string(store.Escape(head.Name)), "", head.ID)
+}
+
+// Resume makes the archived head of a sequence pending.
+func (q *Queues) Resume(ctx context.Context, queue string, head Head) error {
+	if err := q.inspect(ctx, func(i *asynq.Inspector) error { return i.RunTask(queue, head.ID) }); err != nil {
+		return err
+	}
+	return q.settleTask(ctx, queue, string(store.Escape(head.Name)), "", "")
+}
+
+func (q *Queues) inspect(ctx context.Context, change func(*asynq.Inspector) error) error {
+	_, err := redisctx.Call(ctx, func() (struct{}, error) {
+		return struct{}{}, change(asynq.NewInspectorFromRedisClient(boundClient{q.rdb, ctx}))
+	})
+	return err
+}

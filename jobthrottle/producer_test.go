@@ -1,0 +1,475 @@
+package jobthrottle_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/jobthrottle/asynqthrottle/internal/redisrun"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
+	"github.com/jobthrottle/asynqthrottle/throttlesexceptions"
+)
+
+// produce enqueues a job for each ID from a process with no definitions, and
+// waits until they are in line. Their tenant is the flow's key.
+func (s *story) produce(flow jobthrottle.Flow, ids ...string) {
+	s.t.Helper()
+	var jobs []jobthrottle.Job
+	for _, id := range ids {
+		jobs = append(jobs, jobthrottle.Job{Task: asynq.NewTask("job", []byte(flow.Key), asynq.TaskID(id), asynq.MaxRetry(0)), Flow: flow})
+	}
+	_, err := s.Throttler().Producer().EnqueueAll(s.t.Context(), jobs)
+	require.NoError(s.t, err)
+}
+
+func numbered(prefix string, n int) (ids []string) {
+	for i := range n {
+		ids = append(ids, fmt.Sprintf("%s-%d", prefix, i))
+	}
+	return ids
+}
+
+func inLine(key string) jobthrottle.Flow { return jobthrottle.Flow{Limiter: "api", Key: key} }
+
+// leavesNothing waits until no key is left of the default queue's sequences, debounces and unjoined jobs.
+func leavesNothing(t *testing.T, rdb redis.Cmdable) {
+	t.Helper()
+	eventually(t, "only the producers' last replies are left", func() bool {
+		for _, key := range rdb.Keys(t.Context(), "asynq:{default}:jobthrottle_*").Val() {
+			if rdb.TTL(t.Context(), key).Val() < 0 {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+// keyHook lets a test stand between a client and the scripts that have a key with some text.
+type keyHook struct {
+	key    string
+	around func(run func() error) error
+}
+
+func (h keyHook) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (h keyHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (h keyHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if !strings.HasPrefix(cmd.Name(), "eval") || !strings.Contains(fmt.Sprint(cmd.Args()[2:]...), h.key) {
+			return next(ctx, cmd)
+		}
+		return h.around(func() error { return next(ctx, cmd) })
+	}
+}
+
+func (s *story) hookedProducer(h keyHook) *jobthrottle.Producer {
+	rdb := s.Client()
+	rdb.AddHook(h)
+	th, err := jobthrottle.New(rdb, jobthrottle.WithLogger(s.log.logger()))
+	require.NoError(s.t, err)
+	s.t.Cleanup(func() { _ = th.Close() })
+	return th.Producer()
+}
+
+func TestProducedJobsRunInOrderAndAreDequeuedOnce(t *testing.T) {
+	tell(t, func(t *testing.T, s *story) {
+		s.Advance(0)
+		want := numbered("a", 30)
+		s.produce(inLine("a"), want...) // before any worker has ever started
+		assert.Equal(t, 1, s.count("pending"))
+		s.worker(1, jobthrottle.PerHour(10))
+
+		s.await(10, 20)
+		s.Advance(time.Hour)
+		s.await(20, 10)
+		s.Advance(time.Hour)
+		s.await(30, 0)
+
+		assert.Equal(t, want, s.startedIDs())
+		assert.LessOrEqual(t, s.dequeues.Load(), int64(30+1), "a new worker wakes one job, to see whether its gates have changed")
+		s.costNothing()
+		leavesNothing(t, s.rdb)
+	})
+}
+
+func TestProducedAndPlainJobsShareALine(t *testing.T) {
+	tell(t, func(t *testing.T, s *story) {
+		s.Advance(0)
+		s.worker(1, jobthrottle.PerHour(1))
+		s.produce(inLine("a"), "first", "second")
+		s.await(1, 1)
+		s.add("a", 1)
+		s.await(1, 2)
+		s.produce(inLine("a"), "last")
+		for n := 2; n <= 4; n++ {
+			s.Advance(time.Hour)
+			s.await(n, 4-n)
+		}
+		assert.Equal(t, []string{"first", "second", "a-0", "last"}, s.startedIDs())
+	})
+}
+
+func TestAProducedJobThatMayRunGoesStraightToPending(t *testing.T) {
+	tell(t, func(t *testing.T, s *story) {
+		s.Advance(0)
+		s.process(jobthrottle.PerHour(2).PerKey()) // it publishes the limits, and serves nothing
+		eventually(t, "the limits are published", func() bool { return s.rdb.HExists(t.Context(), "jobthrottle:v1:gates", "api").Val() })
+		s.produce(inLine("a"), numbered("a", 5)...)
+		s.produce(inLine("b"), "b-0")
+		assert.Equal(t, []string{"b-0", "a-1", "a-0"}, s.rdb.LRange(t.Context(), "asynq:{default}:pending", 0, -1).Val())
+
+		info, err := s.Inspector().GetTaskInfo("default", "a-2")
+		require.NoError(t, err)
+		assert.Equal(t, `In line: waiting, not failed. Limiter "api"`, info.LastErr)
+		require.NoError(t, s.Inspector().DeleteTask("default", "a-2"))
+
+		s.worker(1, jobthrottle.PerHour(2).PerKey())
+		s.await(3, 2)
+		s.Advance(time.Hour)
+		s.await(5, 0)
+		assert.Equal(t, []string{"a-0", "a-1", "b-0", "a-3", "a-4"}, s.startedIDs())
+	})
+}
+
+func TestAWrongHintStrandsNoJob(t *testing.T) {
+	for name, flow := range map[string]jobthrottle.Flow{
+		"an unknown limiter":     {Limiter: "nobody has this"},
+		"another limiter":        {Limiter: "other"},
+		"a cost that never fits": {Limiter: "api", Cost: 1000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tell(t, func(t *testing.T, s *story) {
+				th := s.worker(2, jobthrottle.PerHour(100))
+				require.NoError(t, th.Define("other", jobthrottle.PerHour(1)))
+				s.produce(flow, numbered("a", 4)...)
+				s.await(4, 0)
+				s.costNothing()
+			})
+		})
+	}
+}
+
+func TestAProducedJobBehindACircuitIsDequeuedOnce(t *testing.T) {
+	tell(t, func(t *testing.T, s *story) {
+		s.Advance(0)
+		s.produce(inLine("a"), numbered("a", 10)...)
+		th := s.process(jobthrottle.PerHour(5))
+		s.serve(th, asynq.Config{Concurrency: 2}, throttlesexceptions.New(th, 3, time.Minute)(limited(th, "api", s.job(nil))))
+		s.await(5, 5)
+		s.Advance(time.Hour)
+		s.await(10, 0)
+		assert.LessOrEqual(t, s.dequeues.Load(), int64(10+1))
+	})
+}
+
+func TestAProducerIsTrueToAsynqsOptions(t *testing.T) {
+	tell(t, func(t *testing.T, s *story) {
+		ctx, p, hour := t.Context(), s.Throttler().Producer(), time.Now().Add(time.Hour)
+		for i, opts := range [][]asynq.Option{
+			{},
+			{asynq.MaxRetry(3), asynq.Timeout(time.Minute), asynq.Deadline(hour), asynq.Retention(time.Hour)},
+			{asynq.Unique(time.Hour)},
+			{asynq.ProcessAt(hour)},
+			{asynq.ProcessAt(hour), asynq.Unique(time.Hour)},
+			{asynq.Group("g")},
+		} {
+			task := asynq.NewTaskWithHeaders("job", []byte{0, 255, byte(i)}, map[string]string{"trace": "1"}, asynq.TaskID("id"), asynq.Queue("q"))
+			dump := func() map[string]any {
+				stored := map[string]any{}
+				for _, key := range s.rdb.Keys(ctx, "asynq:{q}:*").Val() {
+					if !strings.Contains(key, "jobthrottle") {
+						stored[key] = s.rdb.TTL(ctx, key).Val().Round(time.Minute)
+					}
+				}
+				fields := s.rdb.HGetAll(ctx, "asynq:{q}:t:id").Val()
+				fields["pending_since"] = fmt.Sprint(len(fields["pending_since"]))
+				stored["task"] = fields
+				require.NoError(t, s.Inspector().DeleteTask("q", "id"))
+				return stored
+			}
+			wantInfo := s.Enqueue(task, opts...)
+			want := dump()
+			info, err := p.Enqueue(ctx, task, jobthrottle.Flow{}, opts...)
+			require.NoError(t, err)
+			assert.Equal(t, want, dump(), "options %v", opts)
+			info.NextProcessAt = wantInfo.NextProcessAt
+			assert.Equal(t, wantInfo, info)
+		}
+
+		for i, flow := range []jobthrottle.Flow{{}, inLine("a"), {Sequence: "s"}} {
+			task, id := asynq.NewTask("job", []byte{byte(i)}), asynq.TaskID(fmt.Sprint(i))
+			results, err := p.EnqueueAll(ctx, []jobthrottle.Job{
+				{Task: task, Flow: flow, Options: []asynq.Option{id, asynq.Unique(time.Hour)}},
+				{Task: task, Flow: flow, Options: []asynq.Option{asynq.Unique(time.Hour)}},
+				{Task: task, Flow: flow, Options: []asynq.Option{id}},
+				{Flow: flow},
+				{Task: task, Flow: flow},
+			})
+			require.ErrorIs(t, err, asynq.ErrDuplicateTask)
+			assert.NoError(t, errors.Join(results[0].Err, results[4].Err))
+			assert.ErrorIs(t, results[1].Err, asynq.ErrDuplicateTask)
+			assert.ErrorIs(t, results[2].Err, asynq.ErrTaskIDConflict)
+			assert.EqualError(t, results[3].Err, "task cannot be nil")
+		}
+		assert.Equal(t, 6, s.count("pending")+s.count("retry"))
+
+		info, err := p.Enqueue(ctx, asynq.NewTask("job", nil), inLine("a"), asynq.ProcessIn(time.Hour))
+		require.NoError(t, err)
+		assert.Equal(t, asynq.TaskStateScheduled, info.State)
+		assert.Equal(t, 1, s.count("scheduled"))
+	})
+}
+
+func TestAProducerNamesWhatItRefuses(t *testing.T) {
+	tell(t, func(t *testing.T, s *story) {
+		type flow = jobthrottle.Flow
+		type debounce = jobthrottle.Debounce
+		long, soon := strings.Repeat("x", 257), debounce{Key: "k", Wait: time.Second}
+		th := s.Throttler()
+		for want, c := range map[string]struct {
+			flow   flow
+			option asynq.Option
+		}{
+			"Flow.Limiter has 257 bytes, want 256 at most":      {flow: flow{Limiter: long}},
+			"Flow.Sequence has 257 bytes":                       {flow: flow{Sequence: long}},
+			"Flow.Debounce.Key has 257 bytes":                   {flow: flow{Debounce: debounce{Key: long, Wait: time.Second}}},
+			"Flow.Limiter is empty, want 1 to 256 bytes with":   {flow: flow{Key: "a"}},
+			"with Flow.MaxBacklog":                              {flow: flow{MaxBacklog: 1}},
+			"Flow.Cost is -1, want 0 to":                        {flow: flow{Limiter: "api", Cost: -1}},
+			"Flow.MaxKeyBacklog is -1":                          {flow: flow{Limiter: "api", MaxKeyBacklog: -1}},
+			"with Flow.HaltOnArchive":                           {flow: flow{HaltOnArchive: true}},
+			"Flow.Debounce.Key is empty":                        {flow: flow{Debounce: debounce{Wait: time.Second}}},
+			"Flow.Debounce.Wait is 0s, want 1ms to 720h":        {flow: flow{Debounce: debounce{Key: "k"}}},
+			"Flow.Debounce.MaxWait is 1ms, want 0, or 1s":       {flow: flow{Debounce: debounce{"k", time.Second, time.Millisecond}}},
+			"MaxKeyBacklog cannot be combined with Flow.Seq":    {flow: flow{Limiter: "api", MaxBacklog: 1, Sequence: "s"}},
+			"asynq.Group cannot be combined with a Flow":        {inLine("a"), asynq.Group("g")},
+			"asynq.ProcessIn cannot be combined with Flow.Seq":  {flow{Sequence: "s"}, asynq.ProcessIn(time.Hour)},
+			"asynq.ProcessIn cannot be combined with Flow.Deb":  {flow{Debounce: soon}, asynq.ProcessIn(time.Hour)},
+			"asynq.ProcessIn cannot be combined with Flow.Max":  {flow{Limiter: "api", MaxBacklog: 1}, asynq.ProcessIn(time.Hour)},
+			"asynq.Unique cannot be combined with Flow.Debounc": {flow{Debounce: soon}, asynq.Unique(time.Hour)},
+			"asynq.TaskID cannot be combined with Flow.Debounc": {flow{Debounce: soon}, asynq.TaskID("id")},
+		} {
+			_, err := th.Producer().Enqueue(t.Context(), asynq.NewTask("job", nil, c.option), c.flow)
+			assert.ErrorIs(t, err, jobthrottle.ErrInvalidArgument, want)
+			assert.ErrorContains(t, err, want)
+		}
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		_, err := th.Producer().Enqueue(ended, asynq.NewTask("job", nil), flow{})
+		assert.ErrorIs(t, err, context.Canceled)
+		require.NoError(t, th.Close())
+		_, err = th.Producer().Enqueue(t.Context(), asynq.NewTask("job", nil), flow{})
+		assert.ErrorIs(t, err, jobthrottle.ErrClosed)
+		assert.Empty(t, s.rdb.Keys(t.Context(), "asynq:{*").Val())
+	})
+}
+
+func TestConcurrentEnqueuesShareRoundTrips(t *testing.T) {
+	tell(t, func(t *testing.T, s *story) {
+		const callers = 50
+		var calls, begun atomic.Int64
+		p := s.hookedProducer(keyHook{"jobthrottle_put", func(run func() error) error {
+			for calls.Add(1); begun.Load() < callers; {
+				time.Sleep(time.Millisecond)
+			}
+			time.Sleep(20 * time.Millisecond)
+			return run()
+		}})
+		var all sync.WaitGroup
+		for range callers {
+			all.Go(func() {
+				begun.Add(1)
+				_, err := p.Enqueue(t.Context(), asynq.NewTask("job", nil), jobthrottle.Flow{})
+				assert.NoError(t, err)
+			})
+		}
+		all.Wait()
+		assert.Equal(t, callers, s.count("pending"))
+		assert.Less(t, calls.Load(), int64(callers/4))
+	})
+}
+
+func TestAnEnqueueThatIsSentTwiceStoresItsJobOnce(t *testing.T) {
+	tell(t, func(t *testing.T, s *story) {
+		s.worker(2)
+		var ran int
+		p := s.hookedProducer(keyHook{"jobthrottle_put", func(run func() error) error {
+			if err := run(); err != nil {
+				return err
+			}
+			ran++
+			s.await(ran, 0) // the task has gone before the call is sent again
+			return run()
+		}})
+		for _, flow := range []jobthrottle.Flow{{}, {Sequence: "s"}} {
+			_, err := p.Enqueue(t.Context(), asynq.NewTask("job", nil), flow)
+			require.NoError(t, err)
+		}
+		s.await(2, 0)
+	})
+}
+
+func TestAJobThatNeverJoinedItsLineIsWokenAndKeepsItsPlace(t *testing.T) {
+	tell(t, func(t *testing.T, s *story) {
+		s.Advance(0)
+		s.worker(1, jobthrottle.PerHour(1))
+		s.produce(inLine("a"), "first")
+		s.await(1, 0)
+		dying := s.hookedProducer(keyHook{"}:board", func(func() error) error { return errors.New("killed") }})
+		_, err := dying.Enqueue(t.Context(), asynq.NewTask("job", []byte("a")), inLine("a"), asynq.TaskID("orphan"))
+		require.NoError(t, err)
+		s.Advance(time.Second)
+		s.produce(inLine("a"), "later")
+
+		long := time.Now().Add(-asynqcompat.JoinTime).UnixMicro()
+		require.EqualValues(t, 0, s.rdb.ZAdd(t.Context(), "asynq:{default}:jobthrottle_joining", redis.Z{Score: float64(long), Member: "orphan"}).Val())
+		eventually(t, "it has been dequeued", func() bool {
+			return s.dequeues.Load() >= 2 && s.rdb.Exists(t.Context(), "asynq:{default}:jobthrottle_joining").Val() == 0
+		})
+		s.await(1, 2)
+		s.Advance(time.Hour)
+		s.await(2, 1)
+		assert.Equal(t, []string{"first", "orphan"}, s.startedIDs())
+	})
+}
+
+func TestAFullBacklogStoresNothing(t *testing.T) {
+	tell(t, func(t *testing.T, s *story) {
+		s.Advance(0)
+		s.worker(2, jobthrottle.PerHour(1).PerKey())
+		eventually(t, "the limits are published", func() bool { return s.rdb.HExists(t.Context(), "jobthrottle:v1:gates", "api").Val() })
+		s.produce(inLine("a"), "a-0")
+		s.await(1, 0)
+		th := s.Throttler()
+		var heard atomic.Int64
+		th.Observe(jobthrottle.Observer{BacklogFull: func(string) { heard.Add(1) }})
+		p, capped := th.Producer(), jobthrottle.Flow{Limiter: "api", Key: "a", MaxKeyBacklog: 2, MaxBacklog: 10}
+		task := asynq.NewTask("job", []byte("a"))
+
+		s.produce(capped, "a-1")
+		_, err := p.Enqueue(t.Context(), task, capped, asynq.TaskID("a-1"))
+		require.ErrorIs(t, err, asynq.ErrTaskIDConflict)
+		_, err = p.EnqueueWait(t.Context(), task, capped) // the conflict gives its place back
+		require.NoError(t, err)
+
+		_, err = p.Enqueue(t.Context(), task, capped, asynq.Unique(time.Hour))
+		require.ErrorIs(t, err, jobthrottle.ErrBacklogFull)
+		assert.Equal(t, &jobthrottle.BacklogError{Limiter: "api", Key: "a", Cap: 2, PerKey: true, RetryAfter: time.Hour}, err)
+		assert.Empty(t, s.rdb.Keys(t.Context(), "*unique*").Val())
+		_, err = p.Enqueue(t.Context(), task, jobthrottle.Flow{Limiter: "api", Key: "b", MaxBacklog: 2})
+		assert.EqualError(t, err, `jobthrottle: the backlog is full: limiter "api" is at its cap of 2; try again in 1s`)
+		assert.EqualValues(t, 2, heard.Load())
+
+		ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+		defer cancel()
+		_, err = p.EnqueueWait(ctx, task, capped)
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.ErrorIs(t, err, jobthrottle.ErrBacklogFull)
+		s.await(1, 2)
+
+		admitted := make(chan error)
+		go func() {
+			_, err := p.EnqueueWait(t.Context(), task, capped)
+			admitted <- err
+		}()
+		s.Advance(time.Hour)
+		require.NoError(t, <-admitted)
+		s.await(2, 2)
+	})
+}
+
+func TestProducersTogetherNeverPassACap(t *testing.T) {
+	tell(t, func(t *testing.T, s *story) {
+		var all sync.WaitGroup
+		var stored [3]atomic.Int64
+		for range 4 {
+			p := s.Throttler().Producer()
+			for i := range 24 {
+				all.Go(func() {
+					flow := jobthrottle.Flow{Limiter: "api", Key: fmt.Sprint(i % 3), MaxKeyBacklog: 5, MaxBacklog: 12}
+					if _, err := p.Enqueue(t.Context(), asynq.NewTask("job", nil), flow); err == nil {
+						stored[i%3].Add(1)
+					} else {
+						assert.ErrorIs(t, err, jobthrottle.ErrBacklogFull)
+					}
+				})
+			}
+		}
+		all.Wait()
+		assert.EqualValues(t, 12, stored[0].Load()+stored[1].Load()+stored[2].Load())
+		assert.LessOrEqual(t, max(stored[0].Load(), stored[1].Load(), stored[2].Load()), int64(5))
+	})
+}
+
+func TestFlowsOnCluster(t *testing.T) {
+	t.Parallel()
+	if _, err := exec.LookPath("redis-server"); err != nil {
+		t.Skip("redis-server is not on PATH")
+	}
+	cluster, err := redisrun.StartCluster("redis-server")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = cluster.Close() })
+	process := func() *jobthrottle.Throttler {
+		rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs()})
+		th, err := jobthrottle.New(rdb)
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = errors.Join(th.Close(), rdb.Close()) })
+		return th
+	}
+
+	want := map[string][]string{"line": numbered("line", 20), "capped": numbered("capped", 3), "debounced": {"debounced-4"}}
+	var jobs []jobthrottle.Job
+	add := func(flow jobthrottle.Flow, n int) {
+		for _, name := range numbered(flow.Key, n) {
+			jobs = append(jobs, jobthrottle.Job{Task: asynq.NewTask(name, []byte(flow.Key)), Flow: flow})
+		}
+	}
+	add(inLine("line"), 20)
+	add(jobthrottle.Flow{Limiter: "api", Key: "capped", MaxKeyBacklog: 3}, 5)
+	add(jobthrottle.Flow{Limiter: "api", Key: "debounced", Sequence: "}{", Debounce: jobthrottle.Debounce{Key: "{d}", Wait: 50 * time.Millisecond}}, 5)
+	for _, key := range numbered("{sequence}", 5) {
+		add(jobthrottle.Flow{Limiter: "api", Key: key, Sequence: key}, 4)
+		want[key] = numbered(key, 4)
+	}
+	_, err = process().Producer().EnqueueAll(t.Context(), jobs)
+	require.ErrorIs(t, err, jobthrottle.ErrBacklogFull)
+
+	var mu sync.Mutex
+	got, count := map[string][]string{}, 0
+	for range 2 {
+		th := process()
+		require.NoError(t, th.Define("api", jobthrottle.Concurrent(1).PerKey()))
+		srv := th.NewServer(asynq.Config{Concurrency: 4, LogLevel: asynq.ErrorLevel})
+		require.NoError(t, srv.Start(limited(th, "api", asynq.HandlerFunc(func(_ context.Context, task *asynq.Task) error {
+			mu.Lock()
+			defer mu.Unlock()
+			got[string(task.Payload())], count = append(got[string(task.Payload())], task.Type()), count+1
+			return nil
+		}))))
+		t.Cleanup(srv.Shutdown)
+	}
+	eventually(t, "all have run", func() bool {
+		mu.Lock()
+		defer mu.Unlock()
+		return count == 44
+	})
+	assert.Equal(t, want, got)
+	for _, node := range cluster.Nodes {
+		leavesNothing(t, node.Client())
+	}
+}
