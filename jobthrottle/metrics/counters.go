@@ -11,11 +11,12 @@ import (
 
 // counters are the metrics that this process keeps itself.
 type counters struct {
-	labels      *labels
-	decisions   *prometheus.CounterVec
-	waits       *prometheus.HistogramVec
-	redisErrors prometheus.Counter
-	redisCalls  prometheus.Histogram
+	labels          *labels
+	decisions       *prometheus.CounterVec
+	waits           *prometheus.HistogramVec
+	refusedEnqueues *prometheus.CounterVec
+	redisErrors     prometheus.Counter
+	redisCalls      prometheus.Histogram
 
 	started sync.Map // of the origins whose series exist
 }
@@ -38,6 +39,10 @@ func newCounters(labels *labels) *counters {
 			Help:    "Time from a job's first release until it was admitted; 0 if it was admitted at once.",
 			Buckets: []float64{0, 0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 6 * 3600, 24 * 3600},
 		}, []string{"kind", "name"}),
+		refusedEnqueues: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "jobthrottle_refused_enqueues_total",
+			Help: "Tasks that this process did not enqueue because a limiter's backlog was at its cap.",
+		}, []string{"name"}),
 		redisErrors: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "jobthrottle_redis_errors_total",
 			Help: "Script calls from this process that failed.",
@@ -51,7 +56,7 @@ func newCounters(labels *labels) *counters {
 }
 
 func (c *counters) all() []prometheus.Collector {
-	return []prometheus.Collector{c.decisions, c.waits, c.redisErrors, c.redisCalls}
+	return []prometheus.Collector{c.decisions, c.waits, c.refusedEnqueues, c.redisErrors, c.redisCalls}
 }
 
 func (c *counters) decided(e jobthrottle.Event) {
@@ -83,6 +88,10 @@ func (c *counters) start(o origin, job bool) {
 		c.decisions.WithLabelValues(o.kind, o.name, o.source, string(result))
 	}
 	c.started.Store(o, struct{}{})
+}
+
+func (c *counters) keptOut(limiter string) {
+	c.refusedEnqueues.WithLabelValues(c.labels.of(limiterKind, limiter).name).Inc()
 }
 
 func (c *counters) called(took time.Duration, err error) {

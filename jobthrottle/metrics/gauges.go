@@ -18,6 +18,8 @@ type gauges struct {
 	drain, paused, pausedKeys  *prometheus.Desc
 	used, capacity, overridden *prometheus.Desc
 	circuitState, trippedKeys  *prometheus.Desc
+
+	sequences, halted, debounces *prometheus.Desc
 }
 
 func newGauges(labels *labels) *gauges {
@@ -38,6 +40,9 @@ func newGauges(labels *labels) *gauges {
 	g.overridden = desc("limit_overridden", "1 if a live change has overridden the limit's count.", "name", "limit")
 	g.circuitState = desc("circuit_state", "1 for the state that the circuit is in, and 0 for the others.", "name", "state")
 	g.trippedKeys = desc("circuit_tripped_keys", "Keys for which a split circuit is not closed.", "name")
+	g.sequences = desc("sequences", "Sequences that have tasks.", "queue")
+	g.halted = desc("halted_sequences", "Sequences that wait for an operator, since their heads were archived.", "queue")
+	g.debounces = desc("debounces", "Debounced tasks that are not due yet.", "queue")
 	return g
 }
 
@@ -77,6 +82,12 @@ func (g *gauges) collect(ch chan<- prometheus.Metric, state *snapshot) {
 		}
 		for _, circuit := range state.circuits {
 			g.addCircuit(s, circuit)
+		}
+		for _, flows := range state.flows {
+			queue := g.labels.of(queueKind, flows.Queue).name
+			s.add(series{desc: g.sequences, first: queue}, flows.Sequences)
+			s.add(series{desc: g.halted, first: queue}, flows.Halted)
+			s.add(series{desc: g.debounces, first: queue}, flows.Debounces)
 		}
 	}
 	for key, value := range s {

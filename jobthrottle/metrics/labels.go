@@ -20,6 +20,9 @@ const (
 	circuitKind = "circuit"
 )
 
+// queueKind bounds the label "queue" in the same way.
+const queueKind = "queue"
+
 // subject is the labels of a limiter or a circuit.
 type subject struct{ kind, name string }
 
@@ -30,7 +33,7 @@ type labels struct {
 }
 
 func newLabels() *labels {
-	return &labels{names: map[string]map[string]string{limiterKind: {}, circuitKind: {}}}
+	return &labels{names: map[string]map[string]string{limiterKind: {}, circuitKind: {}, queueKind: {}}}
 }
 
 func (l *labels) of(kind, name string) subject {

@@ -28,7 +28,7 @@ type Collector struct {
 func New(th *jobthrottle.Throttler) *Collector {
 	labels := newLabels()
 	c := &Collector{counters: newCounters(labels), gauges: newGauges(labels), reader: newReader(th.Admin())}
-	c.stop = th.Observe(jobthrottle.Observer{Decision: c.counters.decided, RedisCall: c.counters.called})
+	c.stop = th.Observe(jobthrottle.Observer{Decision: c.counters.decided, RedisCall: c.counters.called, BacklogFull: c.counters.keptOut})
 	return c
 }
 

@@ -16,6 +16,7 @@ const readTimeout = 3 * time.Second
 type snapshot struct {
 	limiters []jobthrottle.LimiterStatus
 	circuits []jobthrottle.CircuitStatus
+	flows    []jobthrottle.FlowStatus
 }
 
 // reader takes one snapshot at a time, which the scrapes that overlap it share.
@@ -64,7 +65,8 @@ func (r *reader) take() *snapshot {
 	if err != nil {
 		return nil
 	}
-	return &snapshot{limiters, circuits}
+	flows, _ := r.admin.Flows(ctx) // a process that only limits calls may have no right to asynq's keys
+	return &snapshot{limiters, circuits, flows}
 }
 
 // close waits for a read that is under way.

@@ -19,6 +19,7 @@ const maxFormBytes = 16 << 10
 // they keep every byte; a browser would change line breaks in a hidden field.
 type form struct {
 	name, key, limit, reason string
+	queue, head              string
 	count                    int
 	span                     time.Duration
 }
@@ -61,6 +62,12 @@ var actions = map[string]action{
 	"close": {"circuit", "The circuit was closed.", func(ctx context.Context, a *jobthrottle.Admin, f form) error {
 		return a.CloseCircuit(ctx, f.name, f.key)
 	}},
+	"resume-sequence": {"flows", "The sequence's head will run again.", func(ctx context.Context, a *jobthrottle.Admin, f form) error {
+		return a.ResumeSequence(ctx, f.queue, f.name)
+	}},
+	"skip": {"flows", "The sequence goes on without its head.", func(ctx context.Context, a *jobthrottle.Admin, f form) error {
+		return a.SkipSequence(ctx, f.queue, f.name, f.head)
+	}},
 }
 
 // change makes a live change, and sends the browser back to the page it is shown on.
@@ -82,8 +89,11 @@ func (h *Handler) change(ctx context.Context, w http.ResponseWriter, r *http.Req
 		return err
 	}
 	back := url.Values{"name": {f.name}, "done": {do}}
-	if act.page == "key" {
+	switch act.page {
+	case "key":
 		back.Set("key", f.key)
+	case "flows":
+		back = url.Values{"queue": {f.queue}, "done": {do}}
 	}
 	redirect(w, act.page+"?"+back.Encode(), http.StatusSeeOther)
 	return nil
@@ -91,7 +101,8 @@ func (h *Handler) change(ctx context.Context, w http.ResponseWriter, r *http.Req
 
 // parseForm leaves a missing count or span at 0, for Admin to judge.
 func parseForm(values url.Values) (f form, err error) {
-	f = form{name: values.Get("name"), key: values.Get("key"), limit: values.Get("limit"), reason: strings.TrimSpace(values.Get("reason"))}
+	f = form{queue: values.Get("queue"), head: values.Get("head")}
+	f.name, f.key, f.limit, f.reason = values.Get("name"), values.Get("key"), values.Get("limit"), strings.TrimSpace(values.Get("reason"))
 	if count := strings.TrimSpace(values.Get("count")); count != "" {
 		if f.count, err = strconv.Atoi(count); err != nil {
 			return f, fmt.Errorf("%w: the count is %.40q, want a whole number", jobthrottle.ErrInvalidArgument, count)

@@ -46,8 +46,8 @@ func parseTemplates(writable bool) (*template.Template, error) {
 
 // frame is what every page has around its content.
 type frame struct {
-	Notice  string
-	Content template.HTML
+	Page, Notice string
+	Content      template.HTML
 }
 
 // servePage serves all but asynqmon. Every page is directly under the root, with
@@ -94,6 +94,9 @@ func (h *Handler) servePage(w http.ResponseWriter, r *http.Request, name string)
 	case "task":
 		view, err := h.task(ctx, query)
 		h.show(w, r, name, view, err)
+	case "flows":
+		view, err := h.flows(ctx, query)
+		h.show(w, r, name, view, err)
 	case "change":
 		if err := h.change(ctx, w, r); err != nil {
 			h.show(w, r, "", nil, err)
@@ -114,7 +117,7 @@ func (h *Handler) show(w http.ResponseWriter, r *http.Request, page string, view
 	var content, whole bytes.Buffer
 	if err = h.templates.ExecuteTemplate(&content, page, view); err == nil {
 		//nolint:gosec // The content is the output of html/template.
-		err = h.templates.ExecuteTemplate(&whole, "frame", frame{notice, template.HTML(content.String())})
+		err = h.templates.ExecuteTemplate(&whole, "frame", frame{page, notice, template.HTML(content.String())})
 	}
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)

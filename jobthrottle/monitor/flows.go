@@ -1,0 +1,43 @@
+package monitor
+
+import (
+	"context"
+	"net/url"
+	"slices"
+
+	"github.com/jobthrottle/asynqthrottle/jobthrottle"
+)
+
+// flowsView is a page of one queue's sequences or debounce keys, under every queue's counts.
+type flowsView struct {
+	Queues      []jobthrottle.FlowStatus // those that have any
+	Queue, Name string
+	Debouncing  bool
+	Sequences   []jobthrottle.SequenceStatus
+	Debounces   []jobthrottle.DebounceStatus
+	Pager       pager
+}
+
+func (h *Handler) flows(ctx context.Context, query url.Values) (v flowsView, err error) {
+	v.Queue, v.Name, v.Debouncing = query.Get("queue"), query.Get("sequence"), query.Get("view") == "debounces"
+	if v.Pager, err = newPager("flows", query); err != nil {
+		return v, err
+	}
+	if v.Queues, err = h.admin.Flows(ctx); err != nil {
+		return v, err
+	}
+	v.Queues = slices.DeleteFunc(v.Queues, func(q jobthrottle.FlowStatus) bool { return q.Sequences+q.Debounces == 0 })
+	if v.Queue == "" && len(v.Queues) > 0 {
+		v.Queue, v.Debouncing = v.Queues[0].Queue, v.Debouncing || v.Queues[0].Sequences == 0
+	}
+	switch {
+	case v.Name != "":
+		v.Sequences, v.Debouncing = make([]jobthrottle.SequenceStatus, 1), false
+		v.Sequences[0], err = h.admin.Sequence(ctx, v.Queue, v.Name)
+	case v.Debouncing:
+		v.Debounces, v.Pager.Total, err = h.admin.Debounces(ctx, v.Queue, v.Pager.offset, pageSize)
+	default:
+		v.Sequences, v.Pager.Total, err = h.admin.Sequences(ctx, v.Queue, v.Pager.offset, pageSize)
+	}
+	return v, err
+}
