@@ -55,7 +55,7 @@ func TestDisplacedCountsBothWays(t *testing.T) {
 
 func TestBadArgumentsAreNamed(t *testing.T) {
 	for args, want := range map[string]string{
-		"sped":             "want speed or line",
+		"sped":             "want speed, line or produce",
 		"speed line":       `unexpected argument "line"`,
 		"line -scale 0":    "must be above 0",
 		"-run nothing":     "matches no row",
@@ -72,6 +72,7 @@ func TestRowsReportTheirCounts(t *testing.T) {
 	}
 	for args, want := range map[string]string{
 		"speed -run allow-1/gcra -rounds 1 -round 10ms": "| errors and refusals | 0 |  | 0 | met |",
+		"produce -run sequences -scale 0.01":            "| out of order | 0 |",
 		"line -run last-attempt -patience 2m":           "| completed under their own IDs | 400 |",
 		"line -run kill/grant -patience 2m":             "left to asynq's lease | 0 |",
 	} {

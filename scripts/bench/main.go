@@ -1,11 +1,12 @@
 // Bench measures jobthrottle on a redis-server of its own, beside its peers, and
 // prints Markdown tables of each figure against its target.
 //
-//	go run ./bench [flags] [speed|line] [flags]
+//	go run ./bench [flags] [speed|line|produce] [flags]
 //
 // The suite "speed" times decisions beside redis_rate, throttled and
 // ulule/limiter. The suite "line" runs backlogs of jobs beside asynq's usual
-// recipe with redis_rate. With no suite, both run.
+// recipe with redis_rate. The suite "produce" enqueues through a Producer. With
+// no suite, all run.
 //
 // A missed target is a result. The exit status is non-zero only if a row could
 // not be measured.
@@ -118,7 +119,7 @@ func run(ctx context.Context, args []string, out, progress io.Writer) error {
 }
 
 func parse(args []string, usage io.Writer) (*settings, error) {
-	s := &settings{suites: []suite{speedSuite(), lineSuite()}, pick: regexp.MustCompile("")}
+	s := &settings{suites: []suite{speedSuite(), lineSuite(), produceSuite()}, pick: regexp.MustCompile("")}
 	flags := flag.NewFlagSet("bench [speed|line]", flag.ContinueOnError)
 	flags.SetOutput(usage)
 	flags.Func("run", "run only the rows whose names match this `regexp`", func(text string) (err error) {
@@ -140,14 +141,14 @@ func parse(args []string, usage io.Writer) (*settings, error) {
 	}
 	if name := flags.Arg(0); name != "" {
 		if s.suites = slices.DeleteFunc(s.suites, func(su suite) bool { return su.name != name }); len(s.suites) == 0 {
-			return nil, fmt.Errorf("the suite is %q, want speed or line", name)
+			return nil, fmt.Errorf("the suite is %q, want speed, line or produce", name)
 		}
 		if err := flags.Parse(flags.Args()[1:]); err != nil {
 			return nil, err
 		}
 	}
 	if flags.NArg() > 0 {
-		return nil, fmt.Errorf("unexpected argument %q; name one suite, or none for both", flags.Arg(0))
+		return nil, fmt.Errorf("unexpected argument %q; name one suite, or none for all", flags.Arg(0))
 	}
 	if s.rounds < 1 || s.parallel < 1 || s.round <= 0 || s.patience <= 0 || !(s.scale > 0) {
 		return nil, errors.New("-rounds, -round, -parallel, -patience and -scale must be above 0")

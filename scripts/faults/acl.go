@@ -17,7 +17,7 @@ const (
 +zremrangebyscore +zremrangebyrank +ping`
 	workerRule = `~jobthrottle:* ~asynq:* &asynq:cancel +lpush +rpush +rpop +lrem +llen +lpos
 +rpoplpush +incr +setex +expireat +subscribe +blmove`
-	adminRule = `~jobthrottle:* ~asynq:* +sismember +zmscore +zrevrangebyscore`
+	adminRule = `~jobthrottle:* ~asynq:* +sismember +zmscore +zrevrangebyscore +lpush +lrem`
 
 	aclPassword = "not-a-secret"
 )
@@ -38,7 +38,7 @@ func restricted(o options) (*deployment, error) {
 	return d, nil
 }
 
-// operate calls every method of Admin under the operator's rule. Its changes
+// operate calls Admin under the operator's rule. Its changes
 // only ever hold jobs back, so the limits still have to hold.
 func operate(ctx context.Context, t *trial) (int, error) {
 	as := t.forWorkers
@@ -72,6 +72,9 @@ func operate(ctx context.Context, t *trial) (int, error) {
 		a.OpenCircuit(ctx, taskType, "", time.Minute, "a trial"),
 		a.ResetKey(ctx, limiterName, "nobody"),
 		failure(a.Limiters(ctx)),
+		failure(a.Flows(ctx)),
+		pageFailure(a.Sequences(ctx, queueName, 0, 10)),
+		pageFailure(a.Debounces(ctx, queueName, 0, 10)),
 		failure(a.Key(ctx, limiterName, tenant)),
 		pageFailure(a.CircuitKeys(ctx, taskType, 0, 10)),
 	}

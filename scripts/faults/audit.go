@@ -44,6 +44,7 @@ func (r *result) audit(l *ledger, after aftermath, run interval) {
 	r.auditJobs(l, after)
 	r.auditRetries(l, after)
 	r.auditLimits(l)
+	r.auditSequences(l, after)
 	var ends instant
 	if r.stall, ends = longestGap(l, run); r.stall > longestStall {
 		r.violate("no job started for %v, until %v", r.stall, ends)
@@ -79,6 +80,24 @@ func (r *result) auditJobs(l *ledger, after aftermath) {
 			r.violate("%s completed %d times: %s", id, n, l.history(id))
 		}
 		r.completed, r.repeated = r.completed+min(n, 1), r.repeated+max(n-1, 0)
+	}
+}
+
+// auditSequences checks that no job started before the one ahead of it had completed or was archived.
+func (r *result) auditSequences(l *ledger, after aftermath) {
+	started, completed := map[string]instant{}, map[string]instant{}
+	for _, a := range l.attempts {
+		started[a.job] = min(cmp.Or(started[a.job], a.ran.From), a.ran.From)
+		if a.completed {
+			completed[a.job] = min(cmp.Or(completed[a.job], a.ran.To), a.ran.To)
+		}
+	}
+	for i := range r.jobs {
+		_, before := sequenceOf(i)
+		id, ahead := jobID(i), jobID(before)
+		if _, archived := after.archived[ahead]; before >= 0 && !archived && started[id] != 0 && started[id] < completed[ahead] {
+			r.violate("%s started before %s, which is ahead of it in its sequence, had completed", id, ahead)
+		}
 	}
 }
 

@@ -57,7 +57,7 @@ func runTrial(ctx context.Context, o options, f fault) (r result, err error) {
 		err = errors.Join(err, t.fleet.endAll(syscall.SIGKILL), t.rdb.Close(), d.close())
 		r.took = time.Since(began)
 	}()
-	if err := enqueue(ctx, asynq.NewClientFromRedisClient(t.rdb), t.rng, o.jobs, r.limits); err != nil {
+	if err := enqueue(ctx, t.rdb, t.rng, o.jobs, r.limits); err != nil {
 		return r, err
 	}
 
@@ -121,10 +121,15 @@ func (t *trial) finish(ctx context.Context) (end instant, err error) {
 	}
 }
 
+// count leaves out the jobs behind an active head, which may be an orphan.
 func (t *trial) count(ctx context.Context) (waiting, active int64, err error) {
-	counts, err := t.rdb.Eval(ctx, `local n = redis.call
-		return {n('LLEN', KEYS[1]) + n('ZCARD', KEYS[2]) + n('ZCARD', KEYS[3]), n('LLEN', KEYS[4])}`,
-		[]string{queueKey("pending"), queueKey("retry"), queueKey("scheduled"), queueKey("active")}).Int64Slice()
+	counts, err := t.rdb.Eval(ctx, `local n, behind = redis.call, 0
+		for _, id in ipairs(n('LRANGE', KEYS[4], 0, -1)) do
+			local name = n('HGET', ARGV[1] .. 't:' .. id, 'jobthrottle_sequence')
+			behind = behind + (name and n('ZCARD', ARGV[1] .. 'jobthrottle_sequence:' .. name) - 1 or 0)
+		end
+		return {n('LLEN', KEYS[1]) + n('ZCARD', KEYS[2]) + n('ZCARD', KEYS[3]) - behind, n('LLEN', KEYS[4])}`,
+		[]string{queueKey("pending"), queueKey("retry"), queueKey("scheduled"), queueKey("active")}, queueKey("")).Int64Slice()
 	if err != nil {
 		return 0, 0, err
 	}

@@ -3,12 +3,14 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strings"
 	"time"
 
 	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle"
@@ -73,19 +75,40 @@ func tenantName(i int) string {
 	return fmt.Sprintf([...]string{"{%d}", "tenant %d", "a}{%d", "{}%d", "{{%d}}:x"}[i%5], i)
 }
 
+// Every fifth job is in a sequence, of up to sequenceLength.
+const sequenceStride, sequenceLength = 5, 4
+
+// sequenceOf returns a job's sequence, if it has one, and the job before it there or -1.
+func sequenceOf(i int) (name string, before int) {
+	if i%sequenceStride != 0 {
+		return "", -1
+	}
+	if before = i - sequenceStride; i%(sequenceStride*sequenceLength) == 0 {
+		before = -1
+	}
+	return tenantName(i / (sequenceStride * sequenceLength)), before
+}
+
 // enqueue adds the jobs. One tenant's burst comes first, so that the limits for
 // each key bind too. A quarter of the jobs have no retries, and a third of the
-// others' arrive as the run goes on.
-func enqueue(ctx context.Context, client *asynq.Client, rng *rand.Rand, jobs int, l limits) error {
+// others' arrive as the run goes on. Half of them go straight into the line.
+func enqueue(ctx context.Context, rdb redis.UniversalClient, rng *rand.Rand, jobs int, l limits) error {
+	th, err := jobthrottle.New(rdb)
+	if err != nil {
+		return err
+	}
+	defer th.Close()
 	burst, start := 2*l.TenantRate, time.Now()
 	calls, ctx := errgroup.WithContext(ctx)
 	calls.SetLimit(16)
 	for i := 0; i < jobs && ctx.Err() == nil; i++ {
 		j := job{Tenant: tenantName(0), Parted: i%2 == 1, Work: time.Duration(rng.Int64N(int64(l.span(l.Slots) / 2)))}
 		opts := []asynq.Option{asynq.TaskID(jobID(i)), asynq.Queue(queueName)}
+		var flow jobthrottle.Flow
+		flow.Sequence, _ = sequenceOf(i)
 		if i >= burst {
 			j.Tenant = tenantName(rng.IntN(tenants))
-			if rng.IntN(3) == 0 {
+			if rng.IntN(3) == 0 && flow.Sequence == "" {
 				opts = append(opts, asynq.ProcessAt(start.Add(l.span(i))))
 			}
 			if rng.IntN(l.Rate) == 0 {
@@ -95,13 +118,21 @@ func enqueue(ctx context.Context, client *asynq.Client, rng *rand.Rand, jobs int
 		if rng.IntN(4) == 0 {
 			opts = append(opts, asynq.MaxRetry(0))
 		}
-		calls.Go(func() error {
+		if rng.IntN(2) == 0 {
+			flow.Limiter, flow.Key = limiterName, j.Tenant
+		}
+		call := func() error {
 			payload, err := json.Marshal(j)
 			if err == nil {
-				_, err = client.EnqueueContext(ctx, asynq.NewTask(taskType, payload), opts...)
+				_, err = th.Producer().Enqueue(ctx, asynq.NewTask(taskType, payload), flow, opts...)
 			}
 			return err
-		})
+		}
+		if flow.Sequence == "" {
+			calls.Go(call)
+		} else if err := call(); err != nil { // one at a time, since their order counts
+			return errors.Join(err, calls.Wait())
+		}
 	}
 	return calls.Wait()
 }
