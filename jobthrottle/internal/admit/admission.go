@@ -15,14 +15,6 @@ import (
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
 )
 
-// A job that was woken before its slot is free asks for that whenever this process
-// frees one, and every slotPoll or five round trips besides. After longestOnDeck
-// it goes back in line.
-const (
-	slotPoll      = 5 * time.Millisecond
-	longestOnDeck = 500 * time.Millisecond
-)
-
 // admission is one task at some gates.
 type admission struct {
 	*attempt.Attempt
@@ -89,11 +81,11 @@ func (a *admission) decide(ctx context.Context, resolvers []Resolver) ([]*attemp
 
 // take gets a permit for some of a need's limits, of whose cost it has paid some already.
 func (a *admission) take(ctx context.Context, n need, plan *store.Plan, paid int64) (*attempt.Pass, error) {
-	g, sent := n.Gate, a.gates.Clock.Now()
+	g := n.Gate
 	var order gate.BlockOrder
 	if a.canWait(n) && n.Cost > 0 && paid == 0 && (g.ID.IsCircuit() || !plan.Leased) {
 		var permit *gate.Permit
-		if permit, order = g.Blocks.Take(ctx, plan, n.Key, n.Cost, sent); permit != nil {
+		if permit, order = g.Blocks.Take(ctx, plan, n.Key, n.Cost, a.gates.Clock.Now()); permit != nil {
 			a.Unseated(n.seat) // a gate gives blocks only while nobody waits there
 			return a.Hold(n.Request, permit), nil
 		}
@@ -101,16 +93,7 @@ func (a *admission) take(ctx context.Context, n need, plan *store.Plan, paid int
 
 	op := n.Op(store.Acquire)
 	op.Plan, op.Margin, op.Spare, op.Paid = plan, a.margin(plan), order.Spare, paid
-	op.Patient = plan.Leased
-	reply, err := a.ask(ctx, n, op)
-	for first := sent; err == nil && reply.Granted; { // it is on deck
-		a.gates.Clock.Nap(ctx, max(slotPoll, 5*a.gates.Since(sent)), g.Turnover.Freed)
-		if sent = a.gates.Clock.Now(); sent.Sub(first) > longestOnDeck {
-			op.Patient = false
-			g.Turnover.Forget()
-		}
-		reply, err = a.ask(ctx, n, op)
-	}
+	reply, sent, err := a.askPatiently(ctx, n, op)
 	if err == nil && reply.Verdict == store.Admitted {
 		err = gate.CheckFresh(plan, a.gates.Since(sent))
 	}

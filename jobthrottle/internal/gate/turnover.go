@@ -17,8 +17,8 @@ type Turnover struct {
 // Note adds how long a slot was held, or has been at least.
 func (t *Turnover) Note(held time.Duration) {
 	held = max(held, 1)
-	if old := t.typical.Load(); old > int64(held) {
-		held = time.Duration(old - (old-int64(held))/8) // it rises at once, and falls slowly
+	if old := t.typical.Load(); 2*old > int64(held) {
+		held = time.Duration(old - (old-int64(held))/4) // a far longer one counts at once
 	}
 	t.typical.Store(int64(held))
 }

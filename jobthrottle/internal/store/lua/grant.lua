@@ -252,7 +252,7 @@ local function earliest(key)
 end
 
 local function next_visit()
-  local due = min(earliest(keys.ASLEEP), earliest(keys.GRANTS))
+  local due = min(earliest(keys.ASLEEP), max(earliest(keys.GRANTS), now + GRANT_LIFE / 8)) -- another realm's are always due
   for _, queue in ipairs(board.queues) do
     -- Another realm's workers may grant for this one, and cannot tell it.
     if queue.polled_until > now and not in_realm(queue.name) then due = min(due, now + 20000) end
