@@ -30,20 +30,36 @@ return function(rate, own)
   local function spend(b, n, start, margin)
     b.value = select(4, step(b, n, start, margin))
   end
+  -- A batch of refusals asks the same of a bucket again and again.
+  local function known(b)
+    local k = b.known
+    if not k or k.value ~= b.value or k.count ~= b.count or k.window ~= b.window or k.extra ~= b.extra then
+      local free, _, reset = step(b, 0)
+      k = { value = b.value, count = b.count, window = b.window, extra = b.extra, free = free, reset = reset }
+      b.known = k
+    end
+    return k
+  end
+  local function wait(b, n)
+    local k = known(b)
+    if n <= k.free then return 0 end
+    k[n] = k[n] or select(2, step(b, n))
+    return k[n]
+  end
   return {
     exact = own.exact, bursts = own.bursts, drains = own.drains, reserves = own.reserves, lead = own.lead,
     load = function(b, value)
       b.value = value
       spend(b, 0, now, 0) -- drops what has aged out
     end,
-    free = function(b) return (step(b, 0)) end,
-    wait = function(b, n) return (select(2, step(b, n))) end,
-    reset = function(b) return (select(3, step(b, 0))) end,
+    free = function(b) return known(b).free end,
+    wait = wait,
+    reset = function(b) return known(b).reset end,
     take = function(b, n, stamp) spend(b, n, stamp.at + stamp.delay, stamp.margin) end,
     refund = function(b, n, stamp) b.value = b.value and own.refund(b, n, stamp) end,
-    spare = own.spare and function(b) return own.spare(b, (step(b, 0))) end,
+    spare = own.spare and function(b) return own.spare(b, known(b).free) end,
     encode = function(b)
-      local _, _, reset = step(b, 0)
+      local reset = known(b).reset
       return reset > 0 and b.value, reset
     end,
   }

@@ -8,7 +8,7 @@ local outlook = require 'line/outlook'
 return function(list, op, reply)
   local since = lines.join(op)
   local place, eta, binding = outlook(list, op)
-  if binding and reply.verdict ~= shared.PAUSED and not list[reply.index].algo.leased then
+  if binding and binding ~= reply.index and reply.verdict ~= shared.PAUSED and not list[reply.index].algo.leased then
     reply = replies.of(reply.verdict, list, binding, reply.wait)
   end
   reply.since, reply.place, reply.eta = since, place, eta

@@ -10,9 +10,9 @@ local call = redis.call
 local min, max = math.min, math.max
 
 return function(list, op)
-  local rank = call('ZRANK', lines.key_of(op.queue, op.key, op.route), lines.entry_of(op))
-  if not rank then return 0, 0 end
   local line = lines.find(op.queue, op.key, op.route)
+  local rank = line and call('ZRANK', line.redis_key, lines.entry_of(op))
+  if not rank then return 0, 0 end
   local is_next = rank == 0 and lines.is_next(line) or line.turn == 0
   local eta, binding, longest = 0, nil, 0
   for i, b in ipairs(list) do
