@@ -2,6 +2,7 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -94,8 +95,8 @@ func describeAll[S any](ctx context.Context, f *Fleet, circuits bool, status fun
 	readers.SetLimit(statusReaders)
 	for i, k := range gates {
 		readers.Go(func() (err error) {
-			all[i], err = status(k, reading)
-			return err
+			panicked := fault.Catch(func() { all[i], err = status(k, reading) }) // as a hook on the client may
+			return cmp.Or(panicked, err)
 		})
 	}
 	if err := readers.Wait(); err != nil {

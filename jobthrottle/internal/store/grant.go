@@ -71,7 +71,7 @@ func (v *Granter) Visit(ctx context.Context, realm Token, queues []Served, retur
 		fmt.Fprintf(&served, "%s %d %d %s ", q.Queue, q.Rank, q.Weight, q.State)
 	}
 	for _, w := range returned {
-		fmt.Fprintf(&back, "%s %s ", w.Queue, w.Task)
+		fmt.Fprintf(&back, "%s %s %d ", w.Queue, w.Task, w.Earlier)
 	}
 	s := v.gate.store
 	args := []any{string(realm) + "/", v.slots, served.String(), back.String(), toMicros(v.trip), toMicros(v.Typical)}

@@ -77,7 +77,8 @@ func (v *Visitor) bookAt(ctx context.Context, id store.GateID, jobs []*booking) 
 		op.Plan, op.Since, op.Last = v.catalog.PlanOf(ctx, id, seat.Key), job.ticket.Arrival, job.Last
 		switch {
 		case op.Plan == nil: // this worker cannot tell, so the job asks for itself when it comes
-		case id == v.gate.ID && (job.Earlier == 0 || job.barred):
+		case id == v.gate.ID && (job.barred || job.Earlier == 0 && len(job.ticket.Seats) == 2):
+			// It holds this grant. With more gates, another's visitor may have yielded it.
 			job.holds(id, op)
 		case !job.barred:
 			ops, asking = append(ops, op), append(asking, job)
@@ -93,6 +94,10 @@ func (v *Visitor) bookAt(ctx context.Context, id store.GateID, jobs []*booking) 
 		}
 	}
 	return err
+}
+
+func (b *booking) hasRoute() bool {
+	return slices.ContainsFunc(b.ticket.Seats, func(s asynqcompat.Seat) bool { return s.Route != store.None })
 }
 
 func (b *booking) holds(id store.GateID, op store.Op) {

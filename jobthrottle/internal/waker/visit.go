@@ -2,6 +2,7 @@ package waker
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
@@ -102,15 +103,33 @@ func (v *Visitor) deliver(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		ready, err := v.book(ctx, stacked)
-		if err == nil && len(ready) > 0 {
-			_, err = v.move(ctx, e.queue, asynqcompat.ToFront, ready)
-		}
-		if err != nil {
+		if err := v.wakeStacked(ctx, e.queue, stacked); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// wakeStacked wakes those of the jobs that all their gates have room for.
+func (v *Visitor) wakeStacked(ctx context.Context, queue store.Queue, jobs []*booking) (err error) {
+	// A job with several limiters may be granted by two at once. Their visitors take
+	// turns, and the second looks again, since the first may have woken it.
+	if slices.ContainsFunc(jobs, (*booking).hasRoute) {
+		v.booking.Lock()
+		defer v.booking.Unlock()
+		wakes := make([]store.Wake, len(jobs))
+		for i, job := range jobs {
+			wakes[i] = job.Wake
+		}
+		if jobs, err = v.move(ctx, queue, asynqcompat.Alone, wakes); err != nil {
+			return err
+		}
+	}
+	ready, err := v.book(ctx, jobs)
+	if err == nil {
+		_, err = v.move(ctx, queue, asynqcompat.ToFront, ready)
+	}
+	return err
 }
 
 // move moves the tasks of one queue, and notes the grants of those that will not

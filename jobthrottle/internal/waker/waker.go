@@ -31,6 +31,7 @@ type Waker struct {
 	review review
 	patrol patrol
 
+	booking  sync.Mutex
 	routines sync.WaitGroup
 	mu       sync.Mutex
 	ctx      context.Context // nil until Start

@@ -6,7 +6,7 @@
 -- ARGV[2] the caller's worker slots
 -- ARGV[3] the caller's queues, "name rank weight state" each; the state is
 --         "polled", "paused" or "busy", and a weight of 0 leaves rank and weight as they are
--- ARGV[4] grants that the caller could not deliver, "queue task" each
+-- ARGV[4] grants that the caller could not deliver, "queue task wakes_so_far" each
 -- ARGV[5] a round trip to the caller   ARGV[6] how long its jobs hold a slot, or 0
 -- Reply: now; the span until the next visit is due, or -1 if nobody waits;
 --        wakes, "queue task wakes_so_far last" each, where -1 asks only whether the
@@ -64,9 +64,10 @@ local function hear_caller()
     if weight ~= '0' then queue.rank, queue.weight = tonumber(rank), tonumber(weight) end
     if state ~= 'busy' then queue.polled_until = state == 'polled' and now + POLLED or 0 end
   end
-  for queue, task in string.gmatch(ARGV[4], '(%S+) (%S+)') do
+  for queue, task, earlier in string.gmatch(ARGV[4], '(%S+) (%S+) (%S+)') do
     local grant = grants.find(queue, task)
-    if grant then grants.finish(grant) end
+    -- One with more wakes has been booked since, by the waker of the job's other gate.
+    if grant and (earlier == '-1' or grant.wakes <= earlier + 1) then grants.finish(grant) end
   end
 end
 

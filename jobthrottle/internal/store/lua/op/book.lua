@@ -35,7 +35,13 @@ return function(op)
   local list = bucket.open_plan(op.plan, op.key)
   local reply, grant = replies.paused(list, op), grants.of(op)
   if grant then
-    if not reply and grant.holds ~= '' and judge.granted(list, op.cost) == ADMITTED then return { granted = true } end
+    if not reply and grant.holds ~= '' and judge.granted(list, op.cost) == ADMITTED then
+      if not grants.is_kept(grant) then
+        grant.wakes = grant.wakes + 1 -- this gate's waker may find the job woken already, and must not take it back
+        grants.put(grant, grant.lapses_at)
+      end
+      return { granted = true }
+    end
     grants.finish(grant)
   end
   local line = board.exists and lines.find(op.queue, op.key, op.route)
