@@ -64,8 +64,8 @@ func (a *Admin) ResetKey(ctx context.Context, name, key string) error {
 }
 
 // OpenCircuit opens a circuit for a span, or for its decay if that is 0. A probe
-// then decides, as usual. The empty key opens it for every key. Any other holds
-// jobs only if the circuit is split by key.
+// then decides, as usual. The empty key opens it for every key; a split circuit
+// then closes with no probe. Any other key holds jobs only if the circuit is split.
 func (a *Admin) OpenCircuit(ctx context.Context, name, key string, span time.Duration, reason string) error {
 	return a.fleet.OpenCircuit(ctx, name, key, span, reason)
 }

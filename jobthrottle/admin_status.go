@@ -106,7 +106,7 @@ func keyStatus(k inspect.Key) KeyStatus {
 
 func circuitStatus(c inspect.Circuit) CircuitStatus {
 	return CircuitStatus{
-		Name: c.Name, MaxFailures: c.MaxFailures, Decay: c.Decay, CircuitKeyStatus: circuitKeyStatus(c.Whole),
+		Name: c.Name, MaxFailures: c.MaxFailures, Decay: c.Decay, Policy: CircuitPolicy(c.Policy), CircuitKeyStatus: circuitKeyStatus(c.Whole),
 		TrippedKeys: c.TrippedKeys, Backlog: Backlog(c.Backlog), History: each(c.History, point),
 	}
 }
@@ -114,6 +114,7 @@ func circuitStatus(c inspect.Circuit) CircuitStatus {
 func circuitKeyStatus(k inspect.CircuitKey) CircuitKeyStatus {
 	r := k.State
 	s := CircuitKeyStatus{Key: k.Name, State: CircuitHalfOpen, LastCause: r.Text.Text(), NextProbe: r.Reset}
+	s.Successes, s.ProbesPassed = int(r.Successes), int(r.Passed)
 	if !r.Tripped {
 		s.State, s.Failures = CircuitClosed, int(r.Count-r.Free)
 	} else if r.Reset > 0 {

@@ -19,7 +19,8 @@ var (
 	ErrUnavailable = fault.ErrUnavailable
 	// ErrClosed reports a call after [Throttler.Close].
 	ErrClosed = fault.ErrClosed
-	// ErrQueueFull reports a call to [Limiter.Wait] that was refused or evicted.
+	// ErrQueueFull reports a call to [Limiter.Wait] that was refused or evicted, or a
+	// job that was archived because of [CircuitPolicy.MaxWaiting].
 	ErrQueueFull = fault.ErrQueueFull
 	// ErrBacklogFull reports a task that a [Flow]'s cap kept out. See [BacklogError].
 	ErrBacklogFull = fault.ErrBacklogFull

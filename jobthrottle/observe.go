@@ -15,6 +15,21 @@ type Observer struct {
 	RedisCall func(took time.Duration, err error)
 	// BacklogFull follows each task that a [Producer] refuses with [ErrBacklogFull].
 	BacklogFull func(limiter string)
+	// Circuit follows each change of a circuit's state, in one process of the
+	// fleet: the one whose call to Redis made the change. It is called off the path
+	// of decisions, for one change at a time and in order. Close waits for it.
+	Circuit func(CircuitEvent)
+}
+
+// CircuitEvent is a change of a circuit's state. A circuit becomes half-open as
+// its first probe starts.
+type CircuitEvent struct {
+	Name string
+	// Key is empty unless the circuit is split.
+	Key   string
+	State CircuitState
+	// Cause is the text of the failure that opened the circuit. It is empty once that has closed.
+	Cause string
 }
 
 // Event is one decision. It has no key, since keys are unbounded.
@@ -38,7 +53,7 @@ const (
 	Refused   = Result(gate.Refused)   // a direct call
 	Released  = Result(gate.Released)  // a job, to wait
 	Dropped   = Result(gate.Dropped)   // a job, because of [Drop]
-	Archived  = Result(gate.Archived)  // a job, because of [MaxWait] or its cost
+	Archived  = Result(gate.Archived)  // a job, because of [MaxWait], its cost or a full line
 	Unchecked = Result(gate.Unchecked) // Redis failed
 )
 
@@ -48,6 +63,11 @@ func (t *Throttler) Observe(o Observer) (stop func()) {
 	if o.Decision != nil {
 		l.Decision = func(e gate.Event) {
 			o.Decision(Event{Name: e.Name, Circuit: e.Circuit, Result: Result(e.Result), Job: e.Job, Waited: e.Waited})
+		}
+	}
+	if o.Circuit != nil {
+		l.Circuit = func(e gate.CircuitEvent) {
+			o.Circuit(CircuitEvent{Name: e.Name, Key: e.Key, State: CircuitState(e.State), Cause: e.Cause})
 		}
 	}
 	return t.gates.Listen(l)

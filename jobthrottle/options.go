@@ -114,8 +114,8 @@ func ReleaseAfter(delay time.Duration) CallOption {
 // So is one that has run before, since its own earlier attempt may be in its way.
 func Drop() CallOption { return func(c *callSettings) { c.Drop = true } }
 
-// MaxWait makes Admit archive a job that would be released again when that long
-// has passed since its first release, and [Limiter.Wait] give up after that long.
+// MaxWait makes Admit archive a job that would be released again when it has waited
+// that long for this limiter or circuit, and [Limiter.Wait] give up after that long.
 // The error matches [ErrWaitedTooLong], or [ErrUnavailable] if Redis has given
 // Wait no answer by then.
 func MaxWait(d time.Duration) CallOption { return func(c *callSettings) { c.MaxWait = max(d, 0) } }

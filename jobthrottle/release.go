@@ -35,6 +35,15 @@ func NoteFailure(ctx context.Context) time.Duration {
 	return 0
 }
 
+// ReportFailure has the server's ErrorHandler hear of err if the task in ctx is
+// then released, which it would otherwise not hear of. The task spends no retry.
+// It has an effect only under [Throttler.NewServer].
+func ReportFailure(ctx context.Context, err error) {
+	if a := attempt.Of(ctx); a != nil {
+		a.Report(err)
+	}
+}
+
 // SetRetryDelay sets the delay, in place of the server's RetryDelayFunc, after
 // which the task in ctx is retried if this attempt fails. The handler's error
 // stays as it is. It has an effect only under [Throttler.NewServer].

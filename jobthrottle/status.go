@@ -108,6 +108,7 @@ type CircuitStatus struct {
 	Name        string
 	MaxFailures int
 	Decay       time.Duration
+	Policy      CircuitPolicy
 	// CircuitKeyStatus is that of the empty key, which is the whole circuit
 	// unless it is split.
 	CircuitKeyStatus
@@ -122,8 +123,12 @@ type CircuitKeyStatus struct {
 	Key   string
 	State CircuitState
 	// Failures counts toward opening a closed circuit.
-	Failures  int
-	LastCause string
+	Failures int
+	// Successes counts against them, under a [CircuitPolicy.Ratio].
+	Successes int
+	// ProbesPassed counts toward [CircuitPolicy.Probes].
+	ProbesPassed int
+	LastCause    string
 	// NextProbe is how long until an open circuit lets a probe through. It may be [Forever].
 	NextProbe time.Duration
 }

@@ -112,7 +112,8 @@ func ReleaseAfter(delay time.Duration) Option {
 // pause, jobs still wait.
 func Drop() Option { return func(p *policy) { p.call = append(p.call, jobthrottle.Drop()) } }
 
-// MaxWait archives a job that is still refused when it has waited that long.
+// MaxWait archives a job that is still refused when it has waited that long for
+// this limiter. A wait for a circuit or another limiter alone does not count.
 func MaxWait(d time.Duration) Option {
 	return func(p *policy) {
 		require(d > 0, fmt.Sprintf("the longest wait is %v, want more than 0", d))

@@ -20,6 +20,8 @@ type policy struct {
 	when, deleteWhen, failWhen []func(error) bool
 	backoff                    func(error) time.Duration
 	freeFor                    time.Duration
+	report                     bool
+	circuit                    jobthrottle.CircuitPolicy
 	call                       []jobthrottle.CallOption
 }
 
@@ -28,6 +30,7 @@ func newPolicy(opts []Option) *policy {
 	for _, opt := range opts {
 		opt(p)
 	}
+	require(!p.report || p.freeFor > 0, "Report needs FreeRetries; without it, every failure is reported")
 	return p
 }
 
@@ -114,6 +117,63 @@ func FreeRetries(longest time.Duration) Option {
 	return func(p *policy) {
 		require(longest > 0, fmt.Sprintf("the longest wait is %v, want more than 0", longest))
 		p.freeFor = longest
+	}
+}
+
+// Report has the server's ErrorHandler hear of the failures that [FreeRetries]
+// releases, as it does of others. They still spend no retry.
+func Report() Option { return func(p *policy) { p.report = true } }
+
+// Ratio opens the circuit when, within the decay, there are maxFailures failures
+// and they are at least r of the outcomes. A success then clears nothing.
+func Ratio(r float64) Option {
+	return func(p *policy) {
+		require(r > 0, fmt.Sprintf("the ratio is %v, want more than 0", r))
+		p.circuit.Ratio = r
+	}
+}
+
+// Slow counts a job that succeeds, but takes longer than d, as a failure of the
+// service. The job itself is done.
+func Slow(d time.Duration) Option {
+	return func(p *policy) {
+		require(d > 0, fmt.Sprintf("a slow call is %v, want more than 0", d))
+		p.circuit.Slow = d
+	}
+}
+
+// Probes closes the circuit only when n probes have succeeded, one after another.
+func Probes(n int) Option {
+	return func(p *policy) {
+		require(n > 0, fmt.Sprintf("the number of probes is %d, want 1 or more", n))
+		p.circuit.Probes = n
+	}
+}
+
+// MaxDecay makes each failed probe double the time that the circuit stays open, up to d.
+func MaxDecay(d time.Duration) Option {
+	return func(p *policy) {
+		require(d > 0, fmt.Sprintf("the longest decay is %v, want more than 0", d))
+		p.circuit.MaxDecay = d
+	}
+}
+
+// MaxWait archives a job that is still refused when it has waited that long for
+// the circuit. Its error matches [jobthrottle.ErrWaitedTooLong], and gives the last cause.
+func MaxWait(d time.Duration) Option {
+	return func(p *policy) {
+		require(d > 0, fmt.Sprintf("the longest wait is %v, want more than 0", d))
+		p.circuit.MaxWait = d
+	}
+}
+
+// MaxWaiting archives a job if the circuit is not closed and n jobs of the same key
+// and queue are waiting before it. Its error matches [jobthrottle.ErrQueueFull],
+// and gives the last cause.
+func MaxWaiting(n int) Option {
+	return func(p *policy) {
+		require(n > 0, fmt.Sprintf("the longest line is %d, want 1 or more", n))
+		p.circuit.MaxWaiting = n
 	}
 }
 

@@ -29,9 +29,9 @@ import (
 // below 1, decay below 1 ms or an option invalid, as a mistake in code.
 func New(th *jobthrottle.Throttler, maxFailures int, decay time.Duration, opts ...Option) asynq.MiddlewareFunc {
 	p := newPolicy(opts)
-	err := jobthrottle.ValidateCircuit(maxFailures, decay)
+	err := p.circuit.Validate(maxFailures, decay)
 	if err == nil && p.name != "" {
-		_, err = th.Circuit(p.name, maxFailures, decay) // so that operators see it before its first job
+		_, err = th.CircuitWith(p.name, maxFailures, decay, p.circuit) // so that operators see it before its first job
 	}
 	if err != nil {
 		panic(fmt.Errorf("throttlesexceptions: %w", err))
@@ -42,7 +42,7 @@ func New(th *jobthrottle.Throttler, maxFailures int, decay time.Duration, opts .
 			if err != nil {
 				return nil, err
 			}
-			circuit, err := th.Circuit(cmp.Or(p.name, task.Type()), maxFailures, decay)
+			circuit, err := th.CircuitWith(cmp.Or(p.name, task.Type()), maxFailures, decay, p.circuit)
 			if err != nil {
 				return nil, err
 			}
@@ -138,6 +138,9 @@ func (a *attempt) afterFailure(err error, delay time.Duration) error {
 	case waited >= a.freeFor:
 		return fmt.Errorf("%w (%w: still failing after %v; %w)", err, jobthrottle.ErrWaitedTooLong, a.freeFor, asynq.SkipRetry)
 	default:
+		if a.report {
+			jobthrottle.ReportFailure(a.ctx, err)
+		}
 		return jobthrottle.ReleaseBecause(min(delay, a.freeFor-waited), "Last cause: "+err.Error())
 	}
 }

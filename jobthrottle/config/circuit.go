@@ -2,6 +2,8 @@ package config
 
 import (
 	"fmt"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -17,7 +19,8 @@ type circuit struct {
 	failures                    int
 	decay, backoff, freeRetries time.Duration
 	key                         source
-	perType, failOpen           bool
+	perType, failOpen, report   bool
+	policy                      jobthrottle.CircuitPolicy
 }
 
 func (r *reader) circuit(e entry) circuit {
@@ -26,7 +29,8 @@ func (r *reader) circuit(e entry) circuit {
 		r.wrongShape(e.value, what, "settings such as {failures: 10, decay: 5m}")
 		return circuit{}
 	}
-	s := r.settings(e.value, what, "failures", "decay", "key", "per_type", "backoff", "free_retries", "fail_open")
+	s := r.settings(e.value, what, "failures", "decay", "key", "per_type", "backoff", "free_retries", "fail_open",
+		"report", "ratio", "slow", "probes", "max_decay", "max_wait", "max_waiting")
 	if r.failures == before && (s["failures"] == nil || s["decay"] == nil) {
 		r.fail(e.key, "%s needs both failures and decay, such as failures: 10 and decay: 5m", what)
 	}
@@ -40,8 +44,59 @@ func (r *reader) circuit(e entry) circuit {
 	}
 	c.backoff, c.freeRetries = r.duration(s, "backoff"), r.duration(s, "free_retries")
 	c.key = scalar(r, s["key"], "key", "job, "+sourceExamples, sourceOr("job"))
-	c.perType, c.failOpen = r.flag(s, "per_type"), r.flag(s, "fail_open")
+	c.perType, c.failOpen, c.report = r.flag(s, "per_type"), r.flag(s, "fail_open"), r.flag(s, "report")
+	if c.report && s["free_retries"] == nil {
+		r.fail(s["report"], "%s: report needs free_retries; without it, every failure is reported", what)
+	}
+	// The policy is checked as each setting is added, so that an error has that setting's line.
+	check := func(key string) {
+		if err := c.policy.Validate(c.failures, c.decay); err != nil && r.failures == before {
+			r.fail(s[key], "%s: %s", what, cause(err))
+		}
+	}
+	c.policy.Ratio = scalar(r, s["ratio"], "ratio", ratioExamples, parseRatio)
+	check("ratio")
+	c.policy.Slow = r.duration(s, "slow")
+	check("slow")
+	c.policy.Probes = scalar(r, s["probes"], "probes", "a whole number", parsePositive)
+	check("probes")
+	c.policy.MaxDecay = r.duration(s, "max_decay")
+	check("max_decay")
+	c.policy.MaxWait = r.duration(s, "max_wait")
+	check("max_wait")
+	c.policy.MaxWaiting = scalar(r, s["max_waiting"], "max_waiting", "a whole number", parsePositive)
+	check("max_waiting")
 	return c
+}
+
+const ratioExamples = "a share such as 0.4 or 40%"
+
+func parseRatio(text string) (float64, error) {
+	number, percent := strings.CutSuffix(strings.TrimSpace(text), "%")
+	ratio, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+	if percent {
+		ratio /= 100
+	}
+	if err != nil || !(ratio > 0 && ratio <= 1) {
+		return 0, fmt.Errorf("found %.60q; want %s", text, ratioExamples)
+	}
+	return ratio, nil
+}
+
+// parsePositive refuses 0, which to a policy would mean that the setting is off.
+func parsePositive(text string) (int, error) {
+	n, err := human.ParseCount(text)
+	if err == nil && n < 1 {
+		err = fmt.Errorf("found %.60q; want 1 or more", text)
+	}
+	return n, err
+}
+
+func option[T comparable](opts []throttlesexceptions.Option, value T, of func(T) throttlesexceptions.Option) []throttlesexceptions.Option {
+	if unset := *new(T); value == unset {
+		return opts
+	}
+	return append(opts, of(value))
 }
 
 func (c circuit) middleware(th *jobthrottle.Throttler, name string) asynq.MiddlewareFunc {
@@ -54,11 +109,16 @@ func (c circuit) middleware(th *jobthrottle.Throttler, name string) asynq.Middle
 	} else if c.key.kind == "job" {
 		opts = append(opts, throttlesexceptions.ByJob())
 	}
-	if c.backoff > 0 {
-		opts = append(opts, throttlesexceptions.Backoff(c.backoff))
-	}
-	if c.freeRetries > 0 {
-		opts = append(opts, throttlesexceptions.FreeRetries(c.freeRetries))
+	opts = option(opts, c.backoff, throttlesexceptions.Backoff)
+	opts = option(opts, c.freeRetries, throttlesexceptions.FreeRetries)
+	opts = option(opts, c.policy.Ratio, throttlesexceptions.Ratio)
+	opts = option(opts, c.policy.Slow, throttlesexceptions.Slow)
+	opts = option(opts, c.policy.Probes, throttlesexceptions.Probes)
+	opts = option(opts, c.policy.MaxDecay, throttlesexceptions.MaxDecay)
+	opts = option(opts, c.policy.MaxWait, throttlesexceptions.MaxWait)
+	opts = option(opts, c.policy.MaxWaiting, throttlesexceptions.MaxWaiting)
+	if c.report {
+		opts = append(opts, throttlesexceptions.Report())
 	}
 	if c.failOpen {
 		opts = append(opts, throttlesexceptions.FailOpen())
@@ -68,10 +128,12 @@ func (c circuit) middleware(th *jobthrottle.Throttler, name string) asynq.Middle
 
 func (c circuit) String() string {
 	return fmt.Sprintf("opens at %d failures in %s", c.failures, human.Duration(c.decay)) +
+		clause(c.policy.String() != "", c.policy.String()) +
 		clause(c.perType, "one for each task type") +
 		clause(c.key.kind != "", "split by "+c.key.String()) +
 		clause(c.backoff > 0, "backoff "+human.Duration(c.backoff)) +
 		clause(c.freeRetries > 0, "free retries for "+human.Duration(c.freeRetries)) +
+		clause(c.report, "which are reported") +
 		clause(c.failOpen, "fails open")
 }
 

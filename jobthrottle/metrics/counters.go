@@ -13,6 +13,7 @@ import (
 type counters struct {
 	labels          *labels
 	decisions       *prometheus.CounterVec
+	switches        *prometheus.CounterVec
 	waits           *prometheus.HistogramVec
 	refusedEnqueues *prometheus.CounterVec
 	redisErrors     prometheus.Counter
@@ -34,6 +35,10 @@ func newCounters(labels *labels) *counters {
 			Name: "jobthrottle_decisions_total",
 			Help: "Requests for a permit in this process, from jobs or direct calls, by outcome.",
 		}, []string{"kind", "name", "source", "outcome"}),
+		switches: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "jobthrottle_circuit_changes_total",
+			Help: "Changes of a circuit's state, for any key, that this process heard. One process hears each.",
+		}, []string{"name", "state"}),
 		waits: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "jobthrottle_wait_seconds",
 			Help:    "Time from a job's first release until it was admitted; 0 if it was admitted at once.",
@@ -56,7 +61,7 @@ func newCounters(labels *labels) *counters {
 }
 
 func (c *counters) all() []prometheus.Collector {
-	return []prometheus.Collector{c.decisions, c.waits, c.refusedEnqueues, c.redisErrors, c.redisCalls}
+	return []prometheus.Collector{c.decisions, c.switches, c.waits, c.refusedEnqueues, c.redisErrors, c.redisCalls}
 }
 
 func (c *counters) decided(e jobthrottle.Event) {
@@ -87,11 +92,24 @@ func (c *counters) start(o origin, job bool) {
 	for _, result := range append(refusals, jobthrottle.Admitted, jobthrottle.Unchecked) {
 		c.decisions.WithLabelValues(o.kind, o.name, o.source, string(result))
 	}
+	if o.kind == circuitKind {
+		for _, state := range circuitStates() {
+			c.switches.WithLabelValues(o.name, string(state))
+		}
+	}
 	c.started.Store(o, struct{}{})
 }
 
 func (c *counters) keptOut(limiter string) {
 	c.refusedEnqueues.WithLabelValues(c.labels.of(limiterKind, limiter).name).Inc()
+}
+
+func circuitStates() []jobthrottle.CircuitState {
+	return []jobthrottle.CircuitState{jobthrottle.CircuitClosed, jobthrottle.CircuitOpen, jobthrottle.CircuitHalfOpen}
+}
+
+func (c *counters) switched(e jobthrottle.CircuitEvent) {
+	c.switches.WithLabelValues(c.labels.of(circuitKind, e.Name).name, string(e.State)).Inc()
 }
 
 func (c *counters) called(took time.Duration, err error) {

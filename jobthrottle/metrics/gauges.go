@@ -129,7 +129,7 @@ func (g *gauges) addLimiter(s samples, l jobthrottle.LimiterStatus) {
 
 func (g *gauges) addCircuit(s samples, c jobthrottle.CircuitStatus) {
 	name := g.addBacklog(s, circuitKind, c.Name, c.Backlog)
-	for _, state := range []jobthrottle.CircuitState{jobthrottle.CircuitClosed, jobthrottle.CircuitOpen, jobthrottle.CircuitHalfOpen} {
+	for _, state := range circuitStates() {
 		s.flag(series{g.circuitState, name, string(state)}, c.State == state)
 	}
 	s.add(series{desc: g.trippedKeys, first: name}, c.TrippedKeys)

@@ -28,7 +28,9 @@ type Collector struct {
 func New(th *jobthrottle.Throttler) *Collector {
 	labels := newLabels()
 	c := &Collector{counters: newCounters(labels), gauges: newGauges(labels), reader: newReader(th.Admin())}
-	c.stop = th.Observe(jobthrottle.Observer{Decision: c.counters.decided, RedisCall: c.counters.called, BacklogFull: c.counters.keptOut})
+	c.stop = th.Observe(jobthrottle.Observer{
+		Decision: c.counters.decided, RedisCall: c.counters.called, BacklogFull: c.counters.keptOut, Circuit: c.counters.switched,
+	})
 	return c
 }
 

@@ -60,3 +60,27 @@ func (a *app) closeCommand() *cobra.Command {
 	cmd.Flags().Var(&k, "key", "only for this key")
 	return cmd
 }
+
+// policyRows lists the circuits that have further settings.
+func policyRows(circuits []jobthrottle.CircuitStatus) [][]string {
+	rows := [][]string{{"CIRCUIT", "SETTINGS"}}
+	for _, s := range circuits {
+		if text := s.Policy.String(); text != "" {
+			rows = append(rows, []string{word(s.Name), text})
+		}
+	}
+	return rows
+}
+
+type policyJSON struct {
+	Ratio      float64 `json:"ratio,omitempty"`
+	Slow       float64 `json:"slow_seconds,omitempty"`
+	Probes     int     `json:"probes,omitempty"`
+	MaxDecay   float64 `json:"max_decay_seconds,omitempty"`
+	MaxWait    float64 `json:"max_wait_seconds,omitempty"`
+	MaxWaiting int     `json:"max_waiting,omitempty"`
+}
+
+func newPolicyJSON(p jobthrottle.CircuitPolicy) policyJSON {
+	return policyJSON{p.Ratio, p.Slow.Seconds(), p.Probes, p.MaxDecay.Seconds(), p.MaxWait.Seconds(), p.MaxWaiting}
+}

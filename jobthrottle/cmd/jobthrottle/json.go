@@ -55,6 +55,7 @@ type circuitJSON struct {
 	Name        string   `json:"name"`
 	MaxFailures int      `json:"max_failures"`
 	Decay       *float64 `json:"decay_seconds"`
+	policyJSON
 	stateJSON
 	backlogJSON
 	TrippedKeys int              `json:"tripped_keys"`
@@ -67,10 +68,12 @@ type circuitKeyJSON struct {
 }
 
 type stateJSON struct {
-	State     jobthrottle.CircuitState `json:"state"`
-	Failures  int                      `json:"failures"`
-	LastCause string                   `json:"last_cause"`
-	NextProbe *float64                 `json:"next_probe_seconds"`
+	State        jobthrottle.CircuitState `json:"state"`
+	Failures     int                      `json:"failures"`
+	Successes    int                      `json:"successes,omitempty"`
+	ProbesPassed int                      `json:"probes_passed,omitempty"`
+	LastCause    string                   `json:"last_cause"`
+	NextProbe    *float64                 `json:"next_probe_seconds"`
 }
 
 type backlogJSON struct {
@@ -123,7 +126,7 @@ func newStatusJSON(r report) statusJSON {
 	for _, s := range r.circuits {
 		c := circuitJSON{
 			Name: s.Name, MaxFailures: s.MaxFailures, Decay: seconds(s.Decay), stateJSON: newStateJSON(s.CircuitKeyStatus),
-			backlogJSON: newBacklogJSON(s.Backlog), TrippedKeys: s.TrippedKeys,
+			policyJSON: newPolicyJSON(s.Policy), backlogJSON: newBacklogJSON(s.Backlog), TrippedKeys: s.TrippedKeys,
 		}
 		for _, k := range r.circuitKeys {
 			c.Keys = append(c.Keys, circuitKeyJSON{k.Key, newStateJSON(k)})
@@ -145,7 +148,7 @@ func newLimitsJSON(limits []jobthrottle.LimitStatus, ofKey bool) []limitJSON {
 }
 
 func newStateJSON(k jobthrottle.CircuitKeyStatus) stateJSON {
-	s := stateJSON{State: k.State, Failures: k.Failures, LastCause: k.LastCause}
+	s := stateJSON{State: k.State, Failures: k.Failures, Successes: k.Successes, ProbesPassed: k.ProbesPassed, LastCause: k.LastCause}
 	if k.State != jobthrottle.CircuitClosed {
 		s.NextProbe = seconds(k.NextProbe)
 	}

@@ -31,6 +31,7 @@ func (r report) print(w io.Writer) {
 	section("", limiterRows(r.limiters))
 	section(keysTitle, keyRows(r.keys, r.view == jobthrottle.WaitingKeys))
 	section("", circuitRows(r.circuits))
+	section("", policyRows(r.circuits))
 	if r.circuitKeysTotal > 0 && r.circuits[0].TrippedKeys > 0 {
 		section("Keys that are not closed: "+someOf(len(r.circuitKeys), r.circuitKeysTotal)+"\n", circuitKeyRows(r.circuitKeys))
 	}
@@ -105,6 +106,11 @@ func circuitRows(circuits []jobthrottle.CircuitStatus) [][]string {
 		}
 		if s.State == jobthrottle.CircuitClosed {
 			failures = fmt.Sprintf("%d of %d in %s", s.Failures, s.MaxFailures, human.Duration(s.Decay))
+			if s.Policy.Ratio > 0 {
+				failures += fmt.Sprintf(", %d successes", s.Successes)
+			}
+		} else if s.ProbesPassed > 0 {
+			state += fmt.Sprintf(" (%d of %d probes passed)", s.ProbesPassed, s.Policy.Probes)
 		}
 		rows = append(rows, slices.Concat([]string{word(s.Name)}, backlogCells(s.Backlog), []string{state, failures, nextProbe(s.CircuitKeyStatus), s.LastCause}))
 	}

@@ -57,21 +57,31 @@ func (a *admission) refuse(ctx context.Context, first *refusal, rest []need) err
 		return a.release(first.Request, gate.Released, r)
 	}
 
+	if err := first.overflow(); err != nil {
+		a.note(first.Request, gate.Archived)
+		return err
+	}
 	r.Seats = a.seatsFrom(first.need)
-	strictest := first
-	for _, other := range append(a.standAt(ctx, first, rest, r.Seats), first) {
-		if r.After = max(r.After, safetyNet(other.reply, waited)); other.MaxWait < strictest.MaxWait && other.MaxWait <= waited {
-			strictest = other
+	refusals := append(a.standAt(ctx, first, rest, r.Seats), first)
+	for _, other := range refusals {
+		r.After = max(r.After, safetyNet(other.reply, waited))
+	}
+	// A waker may move the task to a gate that has not refused it, whose longest wait
+	// counts only once it has. So the task comes back to ask, ever less often.
+	for _, n := range a.needs {
+		r.After = min(r.After, max(a.patience(n.Request), waited))
+	}
+	for _, other := range refusals {
+		if a.patience(other.Request) <= 0 {
 			r.Headline, r.Detail = other.explain()
 		}
-	}
-	// A waker may move the task to any of its gates, so it comes back when one would give up on it.
-	for _, n := range a.needs {
-		if n.MaxWait > waited {
-			r.After = min(r.After, n.MaxWait-waited)
+		if err := a.bound(other.Request, r); !attempt.IsReleased(err) {
+			a.note(other.Request, gate.Archived)
+			return err
 		}
 	}
-	return a.release(strictest.Request, gate.Released, r)
+	a.note(first.Request, gate.Released)
+	return r
 }
 
 // standAt stands a task that a limiter has refused at those of its later limiters
@@ -143,20 +153,6 @@ func (a *admission) release(request *call.Request, result gate.Result, r *attemp
 	}
 	a.note(request, result)
 	return err
-}
-
-// bound shortens a release to the request's longest wait. Past that, the task is archived.
-func (a *admission) bound(request *call.Request, r *attempt.Release) error {
-	waited := a.Waited()
-	if waited < request.MaxWait {
-		r.After = min(r.After, request.MaxWait-waited)
-		return r
-	}
-	err := fmt.Errorf("%w: %v, and the longest wait is %v. %s. %s", fault.ErrWaitedTooLong, waited.Round(time.Millisecond), request.MaxWait, r.Headline, r.Detail)
-	if r.ByGate {
-		return fault.Archived(err)
-	}
-	return fault.Tag(err, asynq.SkipRetry) // the handler has run, so its permits stay spent
 }
 
 // explain says why a task waits: in about 20 characters, and in full.

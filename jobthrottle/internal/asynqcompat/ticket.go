@@ -31,6 +31,10 @@ type Ticket struct {
 	Ran bool
 	// Pushbacks counts the upstream's refusals in a row.
 	Pushbacks int
+	// Parked is when the task was last released, on the same clock as Since, or 0 if that is not known.
+	Parked int64
+	// Waits has an entry for each gate with a longest wait that has released the task.
+	Waits []Wait
 	// Seats has one seat for each of the job's gates, first the line that it waits in.
 	Seats []Seat
 }
@@ -69,10 +73,19 @@ func (t Ticket) encode() string {
 const (
 	noteRan       protowire.Number = 1
 	notePushbacks protowire.Number = 2
+	noteParked    protowire.Number = 8
+	noteWait      protowire.Number = 9
 )
 
 func (t Ticket) notes() []byte {
-	return appendNumber(appendNumber(nil, noteRan, protowire.EncodeBool(t.Ran)), notePushbacks, uint64(max(t.Pushbacks, 0)))
+	notes := appendNumber(appendNumber(nil, noteRan, protowire.EncodeBool(t.Ran)), notePushbacks, uint64(max(t.Pushbacks, 0)))
+	if t.Parked > 0 {
+		notes = appendNumber(notes, noteParked, uint64(max(t.Parked-t.Since, 0))+1) // short, and never 0
+	}
+	for _, w := range t.Waits {
+		notes = appendNumber(notes, noteWait, w.pack())
+	}
+	return notes
 }
 
 func (t *Ticket) readNotes(notes []byte) {
@@ -81,6 +94,10 @@ func (t *Ticket) readNotes(notes []byte) {
 		switch n {
 		case noteRan:
 			t.Ran = protowire.DecodeBool(number)
+		case noteParked:
+			t.Parked = t.Since + int64(min(number, 1<<53)) - 1
+		case noteWait:
+			t.Waits = append(t.Waits, unpackWait(number))
 		case notePushbacks:
 			t.Pushbacks = int(min(number, math.MaxInt32))
 		}

@@ -126,6 +126,7 @@ func (a *Attempt) nextTicket(r *Release) asynqcompat.Ticket {
 	defer a.mu.Unlock()
 	old, now := a.Ticket, a.Gates.Store.Now().UnixMicro()
 	t := asynqcompat.Ticket{Since: cmp.Or(old.Since, now), Failed: old.Failed, Releases: old.Releases + 1, Ran: a.Again() || !r.ByGate}
+	t.Parked, t.Waits = now, a.nextWaits(r)
 	if a.failing {
 		t.Failed = cmp.Or(t.Failed, now)
 	}

@@ -15,6 +15,7 @@ import (
 type failure struct {
 	failing    bool
 	retryDelay *time.Duration
+	report     error
 	onTimeout  []*func() error
 }
 
@@ -28,6 +29,15 @@ func (a *Attempt) NoteFailure() time.Duration {
 func (a *Attempt) SetRetryDelay(delay time.Duration) {
 	delay = ClampDelay(delay)
 	a.locked(func() { a.retryDelay = &delay })
+}
+
+// Report notes a failure that the ErrorHandler is to hear of even if the task is released.
+func (a *Attempt) Report(err error) { a.locked(func() { a.report = err }) }
+
+// Reported returns that failure, or nil.
+func (a *Attempt) Reported() (err error) {
+	a.locked(func() { err = a.report })
+	return err
 }
 
 // OnTimeout has f called if the task in ctx times out before stop is called.

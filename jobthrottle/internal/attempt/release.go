@@ -11,6 +11,7 @@ import (
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/clock"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/limit"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
 )
 
 // ErrDropped marks the revocation of a task that a gate was told to drop.
@@ -29,6 +30,8 @@ type Release struct {
 	// From is the attempt that keeps its place, at Seats. It may be nil.
 	From  *Attempt
 	Seats []asynqcompat.Seat
+	// Timed has the gates toward whose longest waits the release counts.
+	Timed []store.GateID
 }
 
 func (r *Release) Error() string {

@@ -141,6 +141,8 @@ func (b *Blocks) succeeded(op store.Op) bool {
 			defer b.mu.Unlock()
 			b.sendReport()
 		})
+	} else {
+		b.success.Cost += op.Cost
 	}
 	b.success.At, b.succeededAt = max(b.success.At, op.At), b.gate.Set.Clock.Now()
 	return true

@@ -12,6 +12,7 @@ import (
 // Listener hears what happens at the gates. Its functions may be nil, and must be quick.
 type Listener struct {
 	Decision  func(Event)
+	Circuit   func(CircuitEvent)
 	RedisCall func(took time.Duration, err error)
 	// BacklogFull names the limiter whose backlog has kept a task out.
 	BacklogFull func(name string)

@@ -50,6 +50,9 @@ func (p *Permit) End(outcome store.Outcome, cause string) {
 	switch {
 	case circuit && outcome == store.Success:
 		op.Outcome = store.Success
+		if slow := op.Plan.Limits[0].Policy.Slow; slow > 0 { // Redis times the call
+			op.Text = store.Escape("a call took longer than " + store.ShortDuration(slow))
+		}
 		if p.fromBlock && g.Blocks.succeeded(op) {
 			return
 		}

@@ -51,6 +51,8 @@ type Set struct {
 	stirs     stirs
 	realm     atomic.Pointer[store.Token]
 	listeners atomic.Pointer[[]*Listener]
+	// lastSwitch is closed once the listeners have heard of the latest change to a circuit.
+	lastSwitch atomic.Pointer[chan struct{}]
 
 	mu    sync.RWMutex
 	gates map[store.GateID]*Gate
@@ -60,7 +62,7 @@ type Set struct {
 // NewSet returns the gates in rdb, which it borrows.
 func NewSet(rdb redis.UniversalClient, cfg Config) *Set {
 	s := &Set{Config: cfg, Health: Health{log: cfg.Log, clock: cfg.Clock}, gates: map[store.GateID]*Gate{}}
-	s.Store = store.New(rdb, cfg.Prefix, store.Hooks{Called: s.called, Stirred: s.Stir})
+	s.Store = store.New(rdb, cfg.Prefix, store.Hooks{Called: s.called, Stirred: s.Stir, Switched: s.switched})
 	s.Life, s.end = context.WithCancel(context.Background())
 	s.stirs.gates, s.stirs.wake = map[store.GateID]struct{}{}, make(chan struct{}, 1)
 	s.Go(s.spreadStirs)

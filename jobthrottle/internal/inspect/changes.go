@@ -139,7 +139,7 @@ func (f *Fleet) OpenCircuit(ctx context.Context, name, key string, span time.Dur
 	if reason != "" {
 		cause += ": " + reason
 	}
-	op := store.Op{Kind: store.Switch, Plan: k.plan, Key: store.ShownKey(key), Span: span, Text: reasonToken(cause)}
+	op := store.Op{Kind: store.Switch, Plan: k.plan, Key: store.ShownKey(key), Span: span, Text: reasonToken(cause), Untold: !k.HearsChanges()}
 	ops := []store.Op{op}
 	if key == "" {
 		ops = append(ops, store.Op{Kind: store.Pause}, store.Op{Kind: store.Pause, Span: span, Text: op.Text})
@@ -155,14 +155,15 @@ func (f *Fleet) CloseCircuit(ctx context.Context, name, key string) error {
 	if err != nil {
 		return err
 	}
-	ops := []store.Op{{Kind: store.Switch, Plan: k.plan, Key: store.ShownKey(key)}}
+	untold := !k.HearsChanges()
+	ops := []store.Op{{Kind: store.Switch, Plan: k.plan, Key: store.ShownKey(key), Untold: untold}}
 	if key == "" {
 		tripped, _, err := k.Store.TrippedKeys(ctx, k.plan.Limits[0].Window, 0, -1)
 		if err != nil {
 			return fault.FromRedis(ctx, err)
 		}
 		for _, mark := range tripped {
-			ops = append(ops, store.Op{Kind: store.Switch, Plan: k.plan, Key: mark.Key})
+			ops = append(ops, store.Op{Kind: store.Switch, Plan: k.plan, Key: mark.Key, Untold: untold})
 		}
 		ops = append(ops, store.Op{Kind: store.Pause})
 	}

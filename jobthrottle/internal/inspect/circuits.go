@@ -13,6 +13,7 @@ type Circuit struct {
 	Name        string
 	MaxFailures int
 	Decay       time.Duration
+	Policy      store.CircuitPolicy
 	Whole       CircuitKey // the empty key
 	TrippedKeys int        // the others that are not closed
 	Backlog
@@ -42,7 +43,7 @@ func (f *Fleet) Circuit(ctx context.Context, name string) (Circuit, error) {
 
 func (k known) circuitStatus(ctx context.Context) (s Circuit, err error) {
 	limit := k.plan.Limits[0]
-	s = Circuit{Name: k.Name, MaxFailures: int(limit.Count), Decay: limit.Window}
+	s = Circuit{Name: k.Name, MaxFailures: int(limit.Count), Decay: limit.Window, Policy: limit.Policy}
 	if s.Backlog, s.History, err = traffic(ctx, k.Gate); err != nil {
 		return s, err
 	}

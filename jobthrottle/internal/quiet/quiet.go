@@ -29,6 +29,11 @@ func (l *Log) Once(level slog.Level, msg string, args ...any) {
 	l.write(&rate.Sometimes{First: 1}, level, msg, args)
 }
 
+// Always logs a message about something that is rare by itself.
+func (l *Log) Always(level slog.Level, msg string, args ...any) {
+	l.logger.Log(context.Background(), level, msg, args...)
+}
+
 func (l *Log) write(pace *rate.Sometimes, level slog.Level, msg string, args []any) {
 	known, _ := l.said.LoadOrStore(msg, pace)
 	known.(*rate.Sometimes).Do(func() { l.logger.Log(context.Background(), level, msg, args...) })

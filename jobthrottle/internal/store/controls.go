@@ -35,7 +35,7 @@ func (g *Gate) Controls(ctx context.Context) (pause *Control, overrides map[stri
 		ends := f.int()
 		control := Control{Until: until(ends), Count: f.int(), Reason: f.token()}
 		switch {
-		case f.bad || ends <= now || field == fieldKeyPauses:
+		case f.bad || ends <= now || field == fieldKeyPauses || field == fieldByHand:
 		case field == fieldWholePause:
 			pause = &control
 		default:

@@ -97,6 +97,8 @@ func (g *Gate) batch(ctx context.Context, ops []Op, replies []Reply) error {
 			hasControls = true
 		case "stirred":
 			stirred = true
+		case "switched":
+			g.tellSwitches(value.text())
 		}
 	}
 	ok := now > 0 && strings.Count(text, "\n") == len(ops)

@@ -94,6 +94,7 @@ type Op struct {
 	Text    Token
 	Span    time.Duration
 	Paid    int64
+	Untold  bool // a worker, and not this process, is to hear of the circuit's change
 	Turn    bool // the job's line has had its turn at every gate that refused it
 	Patient bool // a granted job that finds no slot keeps its grant, to ask again
 	Last    bool // the job was the last of its line at the gate that granted it
@@ -132,6 +133,7 @@ func (op *Op) appendTo(o object) object {
 	o.flag("patient", op.Patient)
 	o.flag("last", op.Last)
 	o.number("paid", op.Paid)
+	o.flag("untold", op.Untold)
 	return append(o, '}')
 }
 
@@ -148,23 +150,25 @@ const (
 
 // Reply is the result of an Op. A field that the operation does not name is zero.
 type Reply struct {
-	Verdict  Verdict
-	Index    int           // the deciding limit in the plan, or -1 for none
-	Count    int64         // that limit's count, with any override
-	Capacity int64         // the most that it admits at once
-	Free     int64         // its permits left; negative when overdrawn
-	Wait     time.Duration // until a refused call could pass
-	Reset    time.Duration // until that limit is full again
-	Since    int64         // the job's first arrival, in microseconds
-	Place    int64         // the job's place in its line, from 1
-	ETA      time.Duration // until the job can expect to start
-	Delay    time.Duration // how long an admitted job must wait before it starts
-	Spare    int64         // extra permits taken for the next [BlockSpan]
-	Granted  bool          // the job holds a grant
-	Turn     bool          // the job's line has had its turn, and stands at the front
-	Tripped  bool          // the circuit is not closed
-	Text     Token         // a pause's reason, a circuit's last cause, or a line's plan
-	Now      int64         // Redis's clock in microseconds
+	Verdict   Verdict
+	Index     int           // the deciding limit in the plan, or -1 for none
+	Count     int64         // that limit's count, with any override
+	Capacity  int64         // the most that it admits at once
+	Free      int64         // its permits left; negative when overdrawn
+	Wait      time.Duration // until a refused call could pass
+	Reset     time.Duration // until that limit is full again
+	Since     int64         // the job's first arrival, in microseconds
+	Place     int64         // the job's place in its line, from 1
+	ETA       time.Duration // until the job can expect to start
+	Delay     time.Duration // how long an admitted job must wait before it starts
+	Spare     int64         // extra permits taken for the next [BlockSpan]
+	Granted   bool          // the job holds a grant
+	Turn      bool          // the job's line has had its turn, and stands at the front
+	Tripped   bool          // the circuit is not closed
+	Passed    int64         // its probes that have succeeded in a row
+	Successes int64         // its successes within the decay, under a ratio
+	Text      Token         // a pause's reason, a circuit's last cause, or a line's plan
+	Now       int64         // Redis's clock in microseconds
 }
 
 func decodeReply(row string, now int64) (Reply, bool) {
@@ -199,6 +203,10 @@ func decodeReply(row string, now int64) (Reply, bool) {
 			r.Granted = value.flag()
 		case "turn":
 			r.Turn = value.flag()
+		case "passed":
+			r.Passed = value.int()
+		case "successes":
+			r.Successes = value.int()
 		case "tripped":
 			r.Tripped = value.flag()
 		case "text":

@@ -45,6 +45,7 @@ type Limit struct {
 	Count     int64
 	Window    time.Duration
 	Extra     int64
+	Policy    CircuitPolicy
 }
 
 // ID names a limit by algorithm, window and scope, such as "sliding/1m/key".
@@ -108,7 +109,7 @@ func NewPlan(limits ...Limit) *Plan {
 			suffix = scope
 		case Overall:
 		}
-		parts[i] = fmt.Sprintf("%s,%s,%d,%d,%d", id, scope, l.Count, l.Window.Microseconds(), l.Extra)
+		parts[i] = fmt.Sprintf("%s,%s,%d,%d,%d", id, scope, l.Count, l.Window.Microseconds(), l.Extra) + l.Policy.text()
 		p.rates += fmt.Sprintf(" %s %d %d %d", l.Algorithm, l.Count, l.Window.Microseconds(), l.Extra)
 		p.buckets = append(p.buckets, id+suffix)
 		p.Keyed = p.Keyed || l.Scope != Overall
@@ -132,6 +133,7 @@ func ParsePlan(text string) (*Plan, error) {
 		id, scope := f.text(), f.text()
 		name, _, _ := strings.Cut(id, "/")
 		l := Limit{Algorithm: Algorithm(name), Count: f.int(), Window: micros(f.int()), Extra: f.int()}
+		l.Policy = parsePolicy(f.rest)
 		if scope == "*" {
 			l.Scope = PerKey
 		} else if bucket, ok := strings.CutPrefix(scope, ":"); ok {
@@ -158,6 +160,9 @@ func (p *Plan) Only(keep func(Limit) bool) *Plan {
 
 func (p *Plan) appendKeys(keys []string, prefix string, key Token) []string {
 	for i, bucket := range p.buckets {
+		if p.Limits[i].Algorithm == Circuit {
+			keys = appendCircuitKeys(keys, prefix+bucket, key, p.Limits[i].Policy)
+		}
 		if p.Limits[i].Scope == PerKey {
 			keys = append(keys, prefix+bucket+string(key))
 		} else {

@@ -48,6 +48,7 @@ const (
 const (
 	fieldWholePause = "pause"
 	fieldKeyPauses  = "keys"
+	fieldByHand     = "by-hand" // its count is when an operator switched a circuit's empty key
 )
 
 // sharedModule returns the Lua module "shared", where spans are microseconds. It
@@ -75,6 +76,7 @@ func sharedModule(script string) string {
 	text("NONE", string(None))
 	text("WHOLE_PAUSE", fieldWholePause)
 	text("KEY_PAUSES", fieldKeyPauses)
+	text("BY_HAND", fieldByHand)
 	return "{ " + b.String() + "}"
 }
 

@@ -29,6 +29,8 @@ type Hooks struct {
 	Called func(took time.Duration, err error)
 	// Stirred says that a job waiting at the gate may now be able to go.
 	Stirred func(gate GateID)
+	// Switched, which may be nil, hears of each change that this process made to a circuit.
+	Switched func(GateID, Switched)
 }
 
 // Store is one process's access to the gates under a key prefix.

@@ -152,7 +152,9 @@ func (s *server) handleError(ctx context.Context, task *asynq.Task, err error) {
 	failed := !attempt.IsReleased(err) && !errors.Is(err, attempt.ErrDropped)
 	if a := attempt.Of(ctx); a != nil {
 		d, _ := ctx.Value(deliveryKey{}).(*delivery)
-		failed = a.End(ctx, err, d.stopping())
+		if failed = a.End(ctx, err, d.stopping()); !failed && a.Reported() != nil {
+			failed, err = true, a.Reported()
+		}
 	}
 	if failed && s.user.ErrorHandler != nil {
 		s.user.ErrorHandler.HandleError(ctx, task, err)

@@ -55,7 +55,10 @@ end
 bucket.save()
 board.save()
 
-rows[1] = encode({ now = now, line = board.exists, controls = next(controls.in_force) ~= nil, stirred = board.stirred })
+rows[1] = encode({
+  now = now, line = board.exists, controls = next(controls.in_force) ~= nil, stirred = board.stirred,
+  switched = bucket.switched, -- set by algorithm/circuit.lua
+})
 local reply = table.concat(rows, '\n')
 if number > 0 then call('SET', keys.REPLAY, ARGV[1] .. ' ' .. reply, 'PX', REPLAY_TTL_MS) end
 return reply

@@ -2,7 +2,7 @@
 --
 -- A plan is the limits that apply to a call, "id,scope,count,window,extra"
 -- joined by ";". The id opens with the algorithm's name. The scope is empty
--- (overall), "*" (for each key) or ":name".
+-- (overall), "*" (for each key) or ":name". Options such as ",probes:3" may follow.
 --
 -- Every file in algorithm/ has these operations on a bucket b:
 --   load(b, value)      reads the stored string, which may be false
@@ -17,6 +17,8 @@
 --                       the latest n permits when stamp.at is 0
 --   settle(b, op), renew(b, op)   end and extend a lease
 --   spare(b)            permits that may be handed out ahead of need
+--   meet(b, op)         hears that a job has come, before it is judged
+--   describe(b, reply)  adds to a reply
 --   lead(b)             how early a job is worth waking
 --
 -- A stamp is {at, delay, margin, lease}: the permit was taken at `at`, its work
@@ -29,16 +31,16 @@ local FOREVER = shared.FOREVER
 local call = redis.call
 local min = math.min
 
-local LIMIT = '((%a+)[^,]*),([^,]*),(%d+),(%d+),(%d+)[^;]*'
+local LIMIT = '((%a+)[^,]*),([^,]*),(%d+),(%d+),(%d+)([^;]*)'
 local plans, buckets, opened = {}, {}, {}
 
 local function limits_of(plan)
   local limits = plans[plan]
   if not limits then
     limits = {}
-    for id, name, scope, count, window, extra in string.gmatch(plan, LIMIT) do
+    for id, name, scope, count, window, extra, options in string.gmatch(plan, LIMIT) do
       limits[#limits + 1] = {
-        id = id, algo = require('algorithm/' .. name) or require 'algorithm/unknown', scope = scope,
+        id = id, algo = require('algorithm/' .. name) or require 'algorithm/unknown', scope = scope, options = options,
         count = count + 0.0, window = window + 0.0, extra = extra + 0.0, -- floats, whose products cannot wrap
       }
     end
@@ -58,7 +60,7 @@ local function open_bucket(redis_key, limit, override)
   end
   b = {
     redis_key = redis_key, algo = algo, dirty = false, value = false, name = false, overall = false,
-    count = count, window = limit.window, extra = limit.extra, capacity = capacity,
+    count = count, window = limit.window, extra = limit.extra, capacity = capacity, options = limit.options,
   }
   algo.load(b, not algo.own_key and call('GET', redis_key))
   buckets[redis_key] = b

@@ -10,7 +10,7 @@ local function of(verdict, list, index, wait)
   local b = list[reply.index]
   if b then
     reply.count, reply.capacity, reply.free, reply.reset = b.count, b.capacity, b.algo.free(b), b.algo.reset(b)
-    reply.text, reply.tripped = b.cause, (b.open_until or 0) > 0
+    if b.algo.describe then b.algo.describe(b, reply) end
   end
   return reply
 end

@@ -31,6 +31,7 @@ end
 
 return function(op)
   local list = bucket.open_plan(op.plan, op.key)
+  if list[1] and list[1].algo.meet then list[1].algo.meet(list[1], op) end
   local line = board.exists and lines.find(op.queue, op.key, op.route)
   -- A job may pass one gate twice. Its grant is for one of those, but must not bar the other.
   local grant = op.since > 0 and board.exists and grants.find(op.queue, op.task)
