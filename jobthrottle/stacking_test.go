@@ -3,6 +3,7 @@ package jobthrottle_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -53,7 +54,7 @@ func TestLimitersStackedInBothOrdersKeepTheirRate(t *testing.T) {
 		s.addType("BA", "y", 30)
 		s.stacked(jobthrottle.PerHour(10), jobthrottle.PerHour(10), nil)
 		for started := 10; started <= 60; started += 10 {
-			s.await(started, 60-started)
+			s.awaitStill(started, 60-started, "A", "B")
 			s.Advance(time.Hour)
 		}
 		assert.LessOrEqual(t, s.dequeues.Load(), int64(2*60+6))
@@ -69,7 +70,7 @@ func TestABacklogDoesNotSwingBetweenTwoGates(t *testing.T) {
 		s.addType("AB", "a", 100)
 		s.stacked(jobthrottle.PerSecond(1), jobthrottle.Per(2, 10*time.Second), nil)
 		for started := 1; started <= 10; started++ {
-			s.await(started, 100-started)
+			s.awaitStill(started, 100-started, "A", "B")
 			s.Advance([]time.Duration{9 * time.Second, time.Second}[started%2])
 		}
 		assert.LessOrEqual(t, s.dequeues.Load(), int64(100+10+2))
@@ -142,6 +143,16 @@ func TestEachKeyThatAHandlerAsksForCountsOverall(t *testing.T) {
 			return nil
 		})))
 		assert.Equal(t, 2, <-admitted)
+	})
+}
+
+// awaitStill is await that also lets the wakers finish at some limiters. A move of
+// the clock would otherwise make a grant lapse while its job is being booked.
+func (s *story) awaitStill(started, parked int, limiters ...string) {
+	s.t.Helper()
+	s.await(started, parked)
+	eventually(s.t, "all is still", func() bool {
+		return !slices.ContainsFunc(slices.Concat(limiters, limiters), func(name string) bool { return !s.still(name) })
 	})
 }
 
@@ -220,7 +231,7 @@ func TestAStackOfACircuitARateAndSlotsKeepsOrderAndCostsOneMoreDequeue(t *testin
 		}
 		close(hold)
 		for started := 10; started <= 30; started += 10 {
-			s.await(started, 30-started)
+			s.awaitStill(started, 30-started, "api", "slots")
 			s.Advance(time.Hour)
 		}
 		assert.Equal(t, want, s.startedIDs())
@@ -236,7 +247,7 @@ func TestAStackIsRememberedAcrossOtherMiddleware(t *testing.T) {
 		s.add("a", 6)
 		s.serve(th, asynq.Config{Concurrency: 1}, limited(th, "api", flattening(limited(th, "inner", s.job(nil)))))
 		for i, step := range []time.Duration{time.Minute, time.Minute, time.Hour, time.Minute, time.Minute, 0} {
-			s.await(i+1, 5-i)
+			s.awaitStill(i+1, 5-i, "api", "inner")
 			s.Advance(step)
 		}
 		assert.EqualValues(t, 6+5, s.dequeues.Load())
