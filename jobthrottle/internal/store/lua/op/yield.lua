@@ -44,7 +44,8 @@ return function(op)
   local list = bucket.open_plan(op.plan, op.key)
   local holds = grants.holds_for(list, op.cost)
   local brief, long = patience(list)
-  if not bucket.boundless(list) and string.sub(grant.holds, 1, #holds) == holds and op.span < ((op.turn or grants.is_kept(grant)) and long or brief) then
+  local holds_room = not bucket.boundless(list) and string.sub(grant.holds, 1, #holds) == holds
+  if holds_room and op.span < ((op.turn or grants.is_kept(grant)) and long or brief) then
     grants.keep(grant, op.span)
     return {}
   end
