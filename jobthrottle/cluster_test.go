@@ -1,0 +1,83 @@
+package jobthrottle_test
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"os/exec"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/jobthrottle/asynqthrottle/internal/redisrun"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle"
+	"github.com/jobthrottle/asynqthrottle/ratelimited"
+	"github.com/jobthrottle/asynqthrottle/throttlesexceptions"
+)
+
+// A Cluster's clock cannot be moved, so the windows are short and only the order is judged.
+func TestAStackGetsItsTurnsOnACluster(t *testing.T) {
+	t.Parallel()
+	program, required := os.LookupEnv("THROTTLETEST_SERVER")
+	program = cmp.Or(program, "redis-server")
+	if _, err := exec.LookPath(program); err != nil && !required {
+		t.Skip("redis-server is not on PATH")
+	}
+	cluster, err := redisrun.StartCluster(program)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, cluster.Close()) })
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs()})
+	t.Cleanup(func() { assert.NoError(t, rdb.Close()) })
+	log := &logBook{}
+	th, err := jobthrottle.New(rdb, jobthrottle.WithLogger(log.logger()))
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, th.Close()) })
+
+	var mu sync.Mutex
+	var starts []string
+	job := asynq.HandlerFunc(func(_ context.Context, task *asynq.Task) error {
+		mu.Lock()
+		defer mu.Unlock()
+		starts = append(starts, task.Type())
+		return nil
+	})
+	// The names a and b hash to different nodes.
+	require.NoError(t, th.Define("a", jobthrottle.Per(1, 200*time.Millisecond)))
+	require.NoError(t, th.Define("b", jobthrottle.Per(1, 300*time.Millisecond)))
+	a, b := ratelimited.New(th, "a"), ratelimited.New(th, "b")
+	mux := asynq.NewServeMux()
+	mux.Use(flattening)
+	mux.Handle("only-a", a(job))
+	mux.Handle("only-b", b(job))
+	mux.Handle("both", jobthrottle.Wrap(job, throttlesexceptions.New(th, 5, time.Minute), a, b))
+
+	const backlog, both = 100, 4
+	client := asynq.NewClientFromRedisClient(rdb)
+	for _, kind := range append(slices.Repeat([]string{"only-a", "only-b"}, backlog), slices.Repeat([]string{"both"}, both)...) {
+		_, err := client.Enqueue(asynq.NewTask(kind, nil), asynq.MaxRetry(0))
+		require.NoError(t, err)
+	}
+	srv := th.NewServer(asynq.Config{Concurrency: 8, Logger: log})
+	require.NoError(t, srv.Start(mux))
+	t.Cleanup(srv.Shutdown)
+
+	started := map[string]int{}
+	eventually(t, "the jobs that need both have started", func() bool {
+		mu.Lock()
+		defer mu.Unlock()
+		for ; len(starts) > 0; starts = starts[1:] {
+			started[starts[0]]++
+		}
+		return started["both"] == both
+	})
+	assert.Less(t, started["only-a"], backlog/2, "they did not wait for a backlog to end")
+	assert.Less(t, started["only-b"], backlog/2)
+	assert.Zero(t, rdb.ZCard(t.Context(), "asynq:{default}:archived").Val())
+	assert.NotContains(t, log.String(), "CROSSSLOT")
+}
