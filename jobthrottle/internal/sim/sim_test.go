@@ -1,0 +1,98 @@
+package sim
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+var (
+	replay     = flag.Uint64("sim.seed", 0, "run only this seed, and print its story")
+	freshFor   = flag.Duration("sim.for", 0, "run fresh seeds for this long")
+	races      = flag.Bool("sim.races", false, "let one gate's visit cut into another's")
+	safetyNets = flag.Bool("sim.nets", false, "let jobs in line come back by their own delays")
+)
+
+const (
+	usualSeeds  = 3
+	movesPerRun = 10
+)
+
+func TestSeeds(t *testing.T) {
+	t.Parallel()
+	switch {
+	case *replay != 0:
+		runSeed(t, *replay)
+	case *freshFor > 0:
+		for start := time.Now(); time.Since(start) < *freshFor; {
+			runSeed(t, 1+rand.Uint64N(1e9))
+		}
+	default:
+		for seed := range uint64(usualSeeds) {
+			runSeed(t, seed+1)
+		}
+	}
+}
+
+func runSeed(t *testing.T, seed uint64) {
+	t.Run(fmt.Sprint(seed), func(t *testing.T) {
+		t.Cleanup(func() {
+			if t.Failed() {
+				t.Logf("to replay: go test ./jobthrottle/internal/sim -run TestSeeds -sim.seed %d -sim.races=%t -sim.nets=%t", seed, *races, *safetyNets)
+			}
+		})
+		rng := rand.New(rand.NewPCG(seed, 0))
+		w := newWorld(t, rng, drawScene(rng))
+		for range movesPerRun {
+			pick(rng, moves...)(w)
+			w.runFor(pick(rng, 0, w.pace/2, time.Duration(rng.Int64N(int64(w.pace)))))
+		}
+		w.drain()
+	})
+}
+
+// Each limiter has a backlog of its own, and B's permits come due a while after A's.
+func TestAStackGetsAKeysShareOfTwoBusyLimiters(t *testing.T) {
+	t.Parallel()
+	for i, window := range []time.Duration{time.Second, time.Hour, 24 * time.Hour} {
+		for _, later := range []time.Duration{0, window / 2} {
+			t.Run(fmt.Sprint(window, " ", later), func(t *testing.T) {
+				a, b := &limiter{name: "A", count: 1, window: window}, &limiter{name: "B", count: 1, window: window}
+				s := &scene{limiters: []*limiter{a, b}, queues: []string{"a"}, workers: 2, slots: 2, pace: window}
+				for i, stack := range [][]*limiter{{a}, {b}, {a, b}} {
+					s.flows = append(s.flows, &flow{name: fmt.Sprint("f", i), key: fmt.Sprint("k", i), queue: "a", stack: stack, cost: 1})
+				}
+				w := newWorld(t, rand.New(rand.NewPCG(*replay, uint64(i))), s)
+				w.add(s.flows[0], 12)
+				w.runFor(later)
+				w.add(s.flows[1], 12)
+				w.runFor(0)
+				both := w.add(s.flows[2], 4)
+				w.runFor(10 * window)
+				require.Equal(t, over, both[3].state, "every other window is the stack's")
+			})
+		}
+	}
+}
+
+func TestAHandlerThatIsRefusedAndCarriesOnKeepsItsPermitSpent(t *testing.T) {
+	t.Parallel()
+	outer, inner := &limiter{name: "outer", count: 1, window: time.Hour}, &limiter{name: "inner", count: 1, window: 24 * time.Hour}
+	f := &flow{name: "f", key: "k", queue: "a", stack: []*limiter{outer}, cost: 1, asks: inner}
+	w := newWorld(t, rand.New(rand.NewPCG(*replay, 0)), &scene{limiters: []*limiter{outer, inner}, flows: []*flow{f}, queues: []string{"a"}, workers: 2, slots: 2, pace: time.Hour})
+	w.add(f, 5)
+	w.drain()
+}
+
+func TestAStackOfACircuitARateAndSlotsDoesNotChurn(t *testing.T) {
+	t.Parallel()
+	stack := []*limiter{{name: "rate", count: 20, window: time.Second}, {name: "slots", count: 4}}
+	f := &flow{name: "f", key: "k", queue: "a", stack: stack, cost: 1, circuit: true, work: 150 * time.Millisecond}
+	w := newWorld(t, rand.New(rand.NewPCG(*replay, 0)), &scene{limiters: stack, flows: []*flow{f}, queues: []string{"a"}, workers: 2, slots: 8, pace: time.Second})
+	w.add(f, 40)
+	w.drain()
+}
