@@ -9,13 +9,14 @@ import (
 	"time"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/clock"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/gate"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
 )
 
 const (
 	// joinGap lets the tasks of a caller that enqueues in a loop join together.
-	joinGap = 2 * time.Millisecond
+	joinGap = 20 * time.Millisecond
 	// mostUnjoined is how many tasks may be on their way into lines before callers wait.
 	mostUnjoined = 512
 )
@@ -29,7 +30,7 @@ type joiner struct {
 	mu      sync.Mutex
 	queued  []joining
 	done    chan struct{} // closed when those are in line
-	awaited bool          // a caller waits for done
+	awaited chan struct{} // is signalled when a caller waits for done
 	running bool
 }
 
@@ -69,7 +70,7 @@ func (j *joiner) add(items []*item, thorough bool) <-chan struct{} {
 	if !thorough && len(j.queued) < mostUnjoined {
 		return nil
 	}
-	j.awaited = true
+	clock.Signal(j.awaited)
 	return j.done
 }
 
@@ -77,7 +78,11 @@ func (j *joiner) run() {
 	for {
 		j.mu.Lock()
 		tasks, done := j.queued, j.done
-		j.queued, j.awaited, j.running = nil, false, len(tasks) > 0
+		j.queued, j.running = nil, len(tasks) > 0
+		select {
+		case <-j.awaited:
+		default:
+		}
 		j.mu.Unlock()
 		if len(tasks) == 0 {
 			return
@@ -86,13 +91,7 @@ func (j *joiner) run() {
 			j.gates.Log.Sometimes(slog.LevelWarn, "jobthrottle: enqueued jobs could not join their lines, so a worker will wake them", "error", err)
 		}
 		close(done)
-
-		j.mu.Lock()
-		awaited := j.awaited
-		j.mu.Unlock()
-		if !awaited {
-			time.Sleep(joinGap) // it paces calls, which a moved clock must not hold up
-		}
+		clock.Wall{}.Nap(context.Background(), joinGap, j.awaited) // it paces calls, so no test's clock applies
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/asynqcompat"
+	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/clock"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/fault"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/gate"
 	"github.com/jobthrottle/asynqthrottle/jobthrottle/internal/store"
@@ -59,7 +60,7 @@ type Producer struct {
 // New returns a Producer. It has goroutines only while it has work.
 func New(gates *gate.Set, queues *asynqcompat.Queues) *Producer {
 	p := &Producer{gates: gates, queues: queues, drafter: queues.Drafter(), lanes: map[string]*lane{}}
-	p.plans.gates, p.joiner.Producer = gates, p
+	p.plans.gates, p.joiner.Producer, p.joiner.awaited = gates, p, make(chan struct{}, 1)
 	return p
 }
 
@@ -68,6 +69,7 @@ func (p *Producer) Close() {
 	p.mu.Lock()
 	p.closed = true
 	p.mu.Unlock()
+	clock.Signal(p.joiner.awaited)
 	p.working.Wait()
 }
 
