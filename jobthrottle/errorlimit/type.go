@@ -34,6 +34,11 @@ func Type(err error) string {
 	}
 }
 
+func isOurs(pkgPath string) bool {
+	root := reflect.TypeFor[jobthrottle.Limit]().PkgPath()
+	return pkgPath == root || strings.HasPrefix(pkgPath, root+"/internal/")
+}
+
 // tellingType searches in the order of errors.As, and returns "" if it finds none.
 func tellingType(err error) string {
 	if err == nil {
@@ -44,9 +49,9 @@ func tellingType(err error) string {
 		t, stars = t.Elem(), "*"
 	}
 	switch t.PkgPath() {
-	case "errors", "fmt", "github.com/pkg/errors", "golang.org/x/xerrors", reflect.TypeFor[jobthrottle.Limit]().PkgPath():
+	case "errors", "fmt", "github.com/pkg/errors", "golang.org/x/xerrors":
 	default:
-		if t != reflect.TypeFor[counted]() {
+		if t != reflect.TypeFor[counted]() && !isOurs(t.PkgPath()) {
 			return stars + strings.TrimPrefix(t.PkgPath()+"."+cmp.Or(t.Name(), t.String()), ".")
 		}
 	}

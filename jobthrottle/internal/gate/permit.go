@@ -66,9 +66,8 @@ func (p *Permit) End(outcome store.Outcome, cause string) {
 		return // there is nothing to free or to tell
 	}
 	if p.done != nil {
-		held := g.Set.Since(p.leasedAt)
-		g.Waiters.Yield(op.Plan, op.Key, held)
-		g.Turnover.Note(held)
+		g.Waiters.Yield(op.Plan, op.Key, g.Set.Ago(op.At))
+		g.Turnover.Note(g.Set.Since(p.leasedAt))
 		defer clock.Signal(g.Turnover.Freed)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
