@@ -2,6 +2,7 @@ package jobthrottle_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -32,7 +33,8 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
-	logging.Disable() // go-redis reports every failed dial of the outage tests
+	_ = flag.Set("test.parallel", "8") // the tests mostly wait; a flag on the command line still wins
+	logging.Disable()                  // go-redis reports every failed dial of the outage tests
 	// go-redis keeps redialling in the background for a while after an outage.
 	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
 }
