@@ -58,9 +58,10 @@ func speaks(t *testing.T, dialect *upstream.Dialect, examples []example) {
 		} else if e.want.pause == 0 {
 			assert.Equal(t, 4999, left.Remaining, e.name)
 		}
-		if info.State == asynq.TaskStateRetry {
+		switch info.State {
+		case asynq.TaskStateRetry:
 			require.NoError(t, s.Inspector().DeleteTask("default", info.ID)) // or it would take a later answer
-		} else if info.State == asynq.TaskStateArchived {
+		case asynq.TaskStateArchived:
 			assert.Contains(t, info.LastErr, e.body, "%s: the SDK reads the whole body", e.name)
 		}
 	}

@@ -124,7 +124,7 @@ func (d *Delivery) Park(p Parking) {
 	message := parkedMessage([]byte(d.encoded), d.failure, p.Reason, p.Ticket, time.Now())
 	written := d.finish(change{kind: "park", args: []any{message, unixCeil(p.Until)}, size: len(message)}, true)
 	select {
-	case <-written: // an error could only say that the task was no longer this delivery's
+	case <-written: //nolint:errcheck // an error could only say that the task was no longer this delivery's
 	case <-time.After(time.Until(leaseEnd)):
 	}
 	server := d.source.server

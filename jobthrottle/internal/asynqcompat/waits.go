@@ -22,7 +22,7 @@ type Wait struct {
 type GateMark uint16
 
 // MarkOf returns a gate's mark.
-func MarkOf(id store.GateID) GateMark { return GateMark(crc32.ChecksumIEEE([]byte(id))) }
+func MarkOf(id store.GateID) GateMark { return GateMark(crc32.ChecksumIEEE([]byte(id)) & 0xffff) }
 
 // pack returns the milliseconds, then a bit for Holding, then 16 for the gate.
 func (w Wait) pack() uint64 {
@@ -34,5 +34,5 @@ func (w Wait) pack() uint64 {
 }
 
 func unpackWait(n uint64) Wait {
-	return Wait{Gate: GateMark(n), Holding: n&(1<<16) != 0, For: time.Duration(min(n>>17, 1<<40)) * time.Millisecond}
+	return Wait{Gate: GateMark(n & 0xffff), Holding: n&(1<<16) != 0, For: time.Duration(min(n>>17, 1<<40)) * time.Millisecond}
 }

@@ -46,7 +46,7 @@ func OnTimeout(ctx context.Context, f func() error) (stop func()) {
 	if a == nil || a.Task == nil {
 		cancel := context.AfterFunc(ctx, func() {
 			if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-				a.callHook(f) // a plain server has already counted the failure
+				_ = a.callHook(f) // a plain server has already counted the failure
 			}
 		})
 		return func() { cancel() }

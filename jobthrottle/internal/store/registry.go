@@ -72,7 +72,7 @@ func (s *Store) Registry(ctx context.Context) (defs map[GateID]Published, stale 
 func (s *Store) PublishedAt(ctx context.Context, id GateID) (def Published, err error) {
 	text, err := redisctx.Result(ctx, func() *redis.StringCmd { return s.rdb.HGet(ctx, s.registryKey(), string(id)) })
 	if errors.Is(err, redis.Nil) || err == nil && json.Unmarshal([]byte(text), &def) != nil {
-		return Published{}, nil
+		return Published{}, nil //nolint:nilerr // a producer can do without
 	}
 	return def, err
 }

@@ -41,7 +41,7 @@ type Waker struct {
 // New returns the waker of a server with that Config.
 func New(c *catalog.Catalog, queues *asynqcompat.Queues, cfg asynq.Config) *Waker {
 	w := &Waker{catalog: c, gates: c.Gates, queues: queues, watches: map[store.GateID]*watch{}}
-	w.served.configure(cfg)
+	w.configure(cfg)
 	w.finder = finder{Waker: w, offsets: make([]int64, len(w.names))}
 	w.review.Waker = w
 	return w
