@@ -47,11 +47,12 @@ func TestBlocksSaveRoundTripsAndSpendExactly(t *testing.T) {
 			asked.Add(1)
 		}
 		return next(ctx, cmd)
-	}, nil, jobthrottle.PerHour(100_000))
+	}, []jobthrottle.Option{jobthrottle.WithStoppedClock()}, jobthrottle.PerHour(100_000))
 
 	require.Equal(t, 5000, s.admitOften(th, 5000, func(int) {}))
 	assert.Less(t, asked.Load(), int64(5000/2), "most permits come from blocks")
-	eventually(t, "the rest of the block is given back", func() bool { return s.remaining(th, "api") == 95_000 })
+	require.NoError(t, th.Close())
+	assert.Equal(t, 95_000, s.remaining(s.process(jobthrottle.PerHour(100_000)), "api"), "the rest of the block is given back")
 }
 
 func TestBlocksNeverExceedALimit(t *testing.T) {

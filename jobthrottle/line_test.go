@@ -233,6 +233,10 @@ func TestAPausedQueueIsPassedOverAndKeepsItsPlaces(t *testing.T) {
 		eventually(t, "all are parked", func() bool { return s.rdb.ZCard(t.Context(), "asynq:{other}:retry").Val() == 8 })
 		s.await(0, 5)
 		require.NoError(t, s.Inspector().PauseQueue("other"))
+		unserved := regexp.MustCompile(`/other \d+ \d+ \d+ 0 `)
+		eventually(t, "the line knows of the pause", func() bool {
+			return unserved.MatchString(s.rdb.Get(t.Context(), "jobthrottle:v1:{api}:board").Val())
+		})
 
 		s.Advance(time.Hour)
 		s.await(5, 0)

@@ -109,7 +109,7 @@ func describeSetup(ctx context.Context, s *settings) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer b.close() //nolint:errcheck // each row reports the same failure
+	defer b.close() // each row reports the same failure
 	server, err := info(ctx, b.nodes[0], "server")
 	if err != nil {
 		return "", err

@@ -42,8 +42,9 @@ func (w Wake) Kept() bool { return w.Earlier < 0 }
 type Granter struct {
 	// Typical is how long the worker's jobs hold one of the gate's slots, or 0.
 	Typical time.Duration
+	// Trip is how long a round trip to Redis takes at least.
+	Trip time.Duration
 
-	trip  time.Duration // the least that a visit has lately taken
 	gate  *Gate
 	slots int
 	keys  []string // of the lines and buckets that the script expects to need
@@ -58,6 +59,8 @@ type Visit struct {
 	// Outdated has, as Replan ops with no plan yet, the lines whose limits may have
 	// changed. They wait for a Replan or a Look.
 	Outdated []Op
+	// At is when the visit was made, by Redis's clock in microseconds.
+	At int64
 	// Unserved says that a line could move if its queue had a free worker.
 	Unserved bool
 	Empty    bool          // nobody waits or holds a grant
@@ -74,8 +77,7 @@ func (v *Granter) Visit(ctx context.Context, realm Token, queues []Served, retur
 		fmt.Fprintf(&back, "%s %s %d ", w.Queue, w.Task, w.Earlier)
 	}
 	s := v.gate.store
-	args := []any{string(realm) + "/", v.slots, served.String(), back.String(), toMicros(v.trip), toMicros(v.Typical)}
-	sent := time.Now()
+	args := []any{string(realm) + "/", v.slots, served.String(), back.String(), toMicros(v.Trip), toMicros(v.Typical)}
 	reply, err := s.run(ctx, s.scripts.grant, slices.Concat(v.gate.keys[:keyReplay], v.keys), args).Slice()
 	if err != nil {
 		return Visit{}, err
@@ -86,15 +88,10 @@ func (v *Granter) Visit(ctx context.Context, realm Token, queues []Served, retur
 	now, _ := reply[0].(int64)
 	next, _ := reply[1].(int64)
 	s.heardTime(now)
-	if took := time.Since(sent); v.trip == 0 || took < v.trip {
-		v.trip = took
-	} else {
-		v.trip += min(took-v.trip, v.trip) / 64 // a slow reply is mostly a busy machine
-	}
 	// The reply took half a trip to come, and the next visit takes the other half to arrive.
-	visit := Visit{Empty: next < 0, Next: micros(max(next, 0)), Unserved: reply[5] == int64(1)}
-	if visit.Next != Forever && visit.Next > v.trip {
-		visit.Next -= v.trip
+	visit := Visit{At: now, Empty: next < 0, Next: micros(max(next, 0)), Unserved: reply[5] == int64(1)}
+	if visit.Next != Forever && visit.Next > v.Trip {
+		visit.Next -= v.Trip
 	}
 	for _, row := range texts(reply[4]) {
 		f := words(row)

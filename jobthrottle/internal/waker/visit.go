@@ -16,9 +16,10 @@ const Nobody time.Duration = -1
 // Visitor is one waker's visits to a gate. It is not safe for concurrent use.
 type Visitor struct {
 	*Waker
-	gate    *gate.Gate
-	granter *store.Granter
-	sweep   sweep
+	gate     *gate.Gate
+	granter  *store.Granter
+	sweep    sweep
+	distance distance
 
 	unserved    bool         // a line waits only for a free worker
 	undelivered []store.Wake // they are tried again first, sooner than their grants lapse
@@ -39,11 +40,14 @@ func (v *Visitor) Visit(ctx context.Context) (next time.Duration, err error) {
 		return 0, err
 	}
 	if len(v.undelivered) == 0 {
-		v.granter.Typical = v.gate.Turnover.Typical()
-		visit, err := v.granter.Visit(ctx, realm, v.describeQueues(ctx, realm), v.returned)
+		v.granter.Typical, v.granter.Trip = v.gate.Turnover.Typical(), v.distance.trip()
+		queues := v.describeQueues(ctx, realm)
+		sent := v.gates.Clock.Now()
+		visit, err := v.granter.Visit(ctx, realm, queues, v.returned)
 		if err != nil {
 			return 0, err
 		}
+		v.distance.note(sent, v.gates.Clock.Now(), visit.At)
 		if v.undelivered, v.returned, next = visit.Wakes, nil, visit.Next; visit.Empty {
 			return Nobody, v.gates.Store.Withdraw(ctx, v.gate.ID)
 		}
